@@ -1,0 +1,1 @@
+"""Builds, checks and times ingot beside its peers. See docs/development.md."""
