@@ -1,0 +1,146 @@
+"""A loaded library as a callable object."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from . import _abi
+from ._calling import Calling
+from ._errors import InputError
+from ._launch import Launcher
+from ._library import Library, TensorInfo, read_tensor_infos
+from ._tensors import HOST, Device, Framework, describe, framework_of
+
+
+class Entry:
+    """One entry point. Call it as the exported module was called."""
+
+    def __init__(self, launcher: Launcher, calling: Mapping[str, Any]) -> None:
+        self.name = launcher.name.decode()
+        self._launcher = launcher
+        self._calling = Calling(self.name, calling)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        launcher = self._launcher
+        tensors, sizes = self._calling.flatten(args, kwargs)
+        framework = framework_of(list(tensors.values()))
+        inputs = [
+            framework.adopt(tensors[index], info.name, info.written)
+            if index in tensors
+            else framework.empty((sizes[index], 0), (0, 1), "uint8", launcher.library.device)
+            for index, info in enumerate(launcher.inputs)
+        ]
+        return self._calling.result(launcher.run(framework, inputs))
+
+
+class Model:
+    """A library with its own copy of the mutable state. Calls from several threads take turns."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        info = library.info
+        self.name: str = info.name.decode()
+        self.target: str = info.target.decode()
+        self.metadata: dict[str, Any] = json.loads(info.metadata)
+        self._states = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
+        self._entries: dict[str, Entry] = {}
+        for index, described in enumerate(self.metadata["entries"]):
+            entry = Entry(Launcher(library, info.entries[index].contents), described["calling"])
+            self._entries[entry.name] = entry
+
+    @property
+    def entries(self) -> list[str]:
+        return list(self._entries)
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._entries:
+            raise InputError(f"there is no entry point '{name}'; the model has {self.entries}")
+        return self._entries[name]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the only entry point, or else the one named "forward"."""
+        name = next(iter(self._entries)) if len(self._entries) == 1 else "forward"
+        return self.entry(name)(*args, **kwargs)
+
+    def state(self) -> dict[str, Any]:
+        """A copy of every buffer that the model writes, by name."""
+        framework = framework_of([])
+        device = HOST if framework.host_only else self._library.device
+        values = {}
+        with self._library.lock:
+            for name, info in self._states.items():
+                values[name] = framework.empty(info.shape, info.order, info.dtype, device)
+                self._transfer(self._library.api.state_read, info, framework, values[name], device)
+        return values
+
+    def load_state(self, values: Mapping[str, Any]) -> None:
+        """Overwrites the named states. If one of them is refused, none changes."""
+        copies = []
+        for name, value in values.items():
+            if name not in self._states:
+                raise InputError(f"there is no state '{name}'; the model has {list(self._states)}")
+            info, framework = self._states[name], framework_of([value])
+            tensor = framework.adopt(value, name, written=False)
+            layout = framework.layout(tensor, name)
+            if (layout.dtype, layout.shape) != (info.dtype, info.shape):
+                raise InputError(
+                    f"the state '{name}' must be {info.dtype}{list(info.shape)}, "
+                    f"not {layout.dtype}{list(layout.shape)}"
+                )
+            device = layout.device if layout.device == self._library.device else HOST
+            copy = framework.empty(info.shape, info.order, info.dtype, device)
+            framework.copy(copy, tensor)
+            copies.append((info, framework, copy, device))
+        with self._library.lock:
+            for transfer in copies:
+                self._transfer(self._library.api.state_write, *transfer)
+
+    def reset_state(self) -> None:
+        """Gives every state the value it had at export."""
+        library = self._library
+        with library.lock:
+            library.call(library.api.state_reset, library.context, None, None)
+
+    def _transfer(
+        self, function: Any, info: TensorInfo, framework: Framework, tensor: Any, device: Device
+    ) -> None:
+        argument = _abi.DLTensor(framework.address(tensor))
+        describe(argument, info.dtype, info.shape, info.order, device)
+        library = self._library
+        stream = framework.stream(device)
+        library.call(function, library.context, info.name.encode(), argument, stream)
+
+    def synchronize(self) -> None:
+        """Waits for queued GPU work, and raises FaultError if a kernel met bad data."""
+        library = self._library
+        with library.lock:
+            library.call(library.api.synchronize, library.context)
+
+    def close(self) -> None:
+        """Frees the model and unloads its library now, not when it is garbage collected."""
+        self._library.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ingot.Model {self.name!r} for {self.target}, entries {self.entries}>"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: int | None = None,
+    threads: int = 0,
+    cuda_graphs: bool = True,
+) -> Model:
+    """Loads the library at `path`, which is never searched for.
+
+    `device` is a GPU's ordinal, by default PyTorch's current one. `threads` limits a CPU library;
+    0 means as many as the process may use.
+    """
+    return Model(Library(os.fspath(path), device, threads, cuda_graphs))
