@@ -1,0 +1,90 @@
+// What a generated shim gives the runtime, and what it may call, on every target.
+//
+// The shim and the runtime always come from one build of ingot, so none of this is a stable ABI.
+
+#ifndef INGOT_RUNTIME_CORE_SHIM_H
+#define INGOT_RUNTIME_CORE_SHIM_H
+
+// The runtime must not depend on which DLPack header the compiling machine has.
+#define INGOT_NO_DLPACK_INCLUDE
+#include "ingot/ingot.h"
+
+#define INGOT_EXPORT __attribute__((visibility("default")))
+
+#pragma GCC visibility push(hidden)
+
+typedef struct IngotBackend IngotBackend;
+typedef struct IngotEntry IngotEntry;
+
+/// One call of an entry point.
+typedef struct {
+  const IngotEntry *entry;
+  ingot_error *error;
+  const DLTensor *inputs;
+
+  // Set by the entry's `sizes`.
+  int64_t *symbols;
+  int64_t *output_sizes; ///< Every output's shape, one after another.
+  int64_t workspace_bytes;
+
+  // Read by the entry's `body`. All are addresses on the model's device.
+  char *const *tensors; ///< The inputs, then the outputs.
+  char *weights;
+  char *state;
+  char *workspace;
+  char *fault;
+  void *queue; ///< Where the backend sends launches.
+} IngotCall;
+
+struct IngotEntry {
+  const ingot_entry_info *info;
+  size_t num_symbols;
+  /// Solves the size symbols and checks dynamic sizes and guards. Ranks and static sizes are right.
+  ingot_status (*sizes)(IngotCall *call);
+  /// Issues the launches. What it issues depends only on the symbols and the addresses.
+  void (*body)(IngotCall *call);
+};
+
+typedef struct {
+  int64_t offset, bytes;
+} IngotExtent;
+
+typedef struct {
+  ingot_model_info *info;
+  const char *compiler_version;
+  const IngotBackend *backend;
+  const IngotEntry *entries;
+  int64_t weight_bytes;
+  int64_t state_bytes;
+  const IngotExtent *states; ///< Where each of info->states lies in a context's state.
+  size_t num_faults;
+  const char *const *faults;
+} IngotLibrary;
+
+/// Defined by the shim.
+extern const IngotLibrary ingot_library;
+
+const ingot_api *ingot_library_api(void);
+
+// Each of these writes a message about an input's size and returns INGOT_INVALID_ARGUMENT.
+ingot_status ingot_refuse_range(IngotCall *call, int input, int axis, int64_t min, int64_t max);
+ingot_status ingot_refuse_form(IngotCall *call, int input, int axis, const char *form);
+ingot_status ingot_refuse_size(IngotCall *call, int input, int axis, int64_t expected,
+                               const char *formula);
+ingot_status ingot_refuse_guard(IngotCall *call, const char *text);
+
+// Size arithmetic, with Python's rounding. A zero divisor gives 0, since nothing here may trap.
+static inline int64_t ingot_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ingot_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t ingot_floordiv(int64_t a, int64_t b) {
+  if (b == 0)
+    return 0;
+  return (a / b) - (a % b != 0 && (a < 0) != (b < 0));
+}
+static inline int64_t ingot_mod(int64_t a, int64_t b) {
+  return b == 0 ? 0 : a - (ingot_floordiv(a, b) * b);
+}
+
+#pragma GCC visibility pop
+
+#endif // INGOT_RUNTIME_CORE_SHIM_H

@@ -1,0 +1,292 @@
+// The backend of GPU libraries: contexts, and the order of their work across streams.
+
+#include "core/payload.h"
+#include "cuda/graphs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/// A workspace that was outgrown while a graph of the caller's may still use it.
+typedef struct Retired {
+  struct Retired *next;
+  char *workspace;
+} Retired;
+
+typedef struct {
+  ingot_context common;
+  bool use_graphs, overlap;
+
+  /// Host memory that the device writes, so that reading it needs no synchronization.
+  int32_t *fault;
+  void *device_fault;
+
+  /// Recorded after all work. The caller may destroy a stream at any time, so the last one is only
+  /// ever compared.
+  CUevent done;
+  CUstream last_stream;
+
+  bool ever_captured;
+  bool workspace_captured;
+  Retired *retired;
+
+  IngotCudaRecording recording;
+  IngotCudaGraphs graphs;
+} CudaContext;
+
+static IngotCudaModel *model_of(const CudaContext *context) {
+  return (IngotCudaModel *)context->common.model;
+}
+
+static bool switched_off(const char *variable) {
+  const char *value = getenv(variable);
+  return value && strcmp(value, "0") == 0;
+}
+
+static ingot_status copy_async(const IngotCudaModel *model, void *to, const void *from,
+                               size_t bytes, ingot_copy_kind kind, CUstream stream,
+                               ingot_error *error) {
+  if (!from)
+    INGOT_CUDA_TRY(model, error, cuMemsetD8Async, to, 0, bytes, stream);
+  else if (kind == INGOT_COPY_TO_DEVICE)
+    INGOT_CUDA_TRY(model, error, cuMemcpyHtoDAsync, to, from, bytes, stream);
+  else if (kind == INGOT_COPY_TO_HOST)
+    INGOT_CUDA_TRY(model, error, cuMemcpyDtoHAsync, to, from, bytes, stream);
+  else
+    INGOT_CUDA_TRY(model, error, cuMemcpyDtoDAsync, to, from, bytes, stream);
+  return INGOT_OK;
+}
+
+//===- Opening and closing ----------------------------------------------------------------------===//
+
+static ingot_status initialize_state(CudaContext *context, CUstream stream, ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  for (size_t i = 0; i < ingot_library.info->num_states; ++i) {
+    const IngotExtent extent = ingot_library.states[i];
+    if (extent.bytes > 0)
+      INGOT_TRY(copy_async(model, context->common.state + extent.offset, ingot_payload_state(i),
+                           extent.bytes, INGOT_COPY_TO_DEVICE, stream, error));
+  }
+  return INGOT_OK;
+}
+
+static ingot_status create_resources(CudaContext *context, ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  void *fault = NULL;
+  INGOT_CUDA_TRY(model, error, cuMemHostAlloc, &fault, sizeof *context->fault,
+                 CU_MEMHOSTALLOC_DEVICEMAP);
+  context->fault = fault;
+  *context->fault = 0;
+  INGOT_CUDA_TRY(model, error, cuMemHostGetDevicePointer, &context->device_fault, fault, 0);
+  INGOT_CUDA_TRY(model, error, cuEventCreate, &context->done, CU_EVENT_DISABLE_TIMING);
+
+  // A stream of our own neither waits for the caller's work nor disturbs a capture.
+  CUstream stream = NULL;
+  INGOT_CUDA_TRY(model, error, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  const ingot_status status = initialize_state(context, stream, error);
+  const CUresult result = model->driver.cuStreamSynchronize(stream);
+  model->driver.cuStreamDestroy(stream);
+  INGOT_TRY(status);
+  return ingot_cuda_check(model, result, "initializing the state", error);
+}
+
+static ingot_status open_context(ingot_context *common, ingot_error *error) {
+  CudaContext *context = (CudaContext *)common;
+  const IngotCudaModel *model = model_of(context);
+  const uint32_t flags = common->options.flags;
+  context->use_graphs = !(flags & INGOT_CONTEXT_NO_GRAPHS) && !switched_off("INGOT_GRAPHS");
+  context->overlap =
+      model->can_overlap && !(flags & INGOT_CONTEXT_NO_OVERLAP) && !switched_off("INGOT_OVERLAP");
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  return ingot_cuda_leave(model, &scope, create_resources(context, error));
+}
+
+static void close_context(ingot_context *common) {
+  CudaContext *context = (CudaContext *)common;
+  const IngotCudaModel *model = model_of(context);
+  IngotCudaScope scope;
+  // If the driver has already shut down, its calls fail harmlessly and host memory is still freed.
+  const bool entered = ingot_cuda_enter(model, &scope, NULL) == INGOT_OK;
+  if (context->ever_captured)
+    model->driver.cuCtxSynchronize();
+  if (context->done) {
+    model->driver.cuEventSynchronize(context->done);
+    model->driver.cuEventDestroy(context->done);
+  }
+  ingot_cuda_free_graphs(model, &context->graphs);
+  ingot_cuda_free_recording(&context->recording);
+  if (context->fault)
+    model->driver.cuMemFreeHost(context->fault);
+  while (context->retired) {
+    Retired *retired = context->retired;
+    context->retired = retired->next;
+    ingot_release(common->model, retired->workspace);
+    free(retired);
+  }
+  if (entered)
+    ingot_cuda_leave(model, &scope, INGOT_OK);
+}
+
+//===- Queueing work ----------------------------------------------------------------------------===//
+
+/// Orders `stream` after the context's earlier work. A capture cannot depend on work outside it, so
+/// there the order is up to whoever launches the captured graph.
+static ingot_status begin_work(CudaContext *context, CUstream stream, bool *capturing,
+                               ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  int capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  INGOT_CUDA_TRY(model, error, cuStreamIsCapturing, stream, &capture);
+  *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  context->ever_captured |= *capturing;
+  if (!*capturing && (stream != context->last_stream || stream == CU_STREAM_PER_THREAD))
+    INGOT_CUDA_TRY(model, error, cuStreamWaitEvent, stream, context->done, 0);
+  return INGOT_OK;
+}
+
+/// Marks the end of the context's work, even after a failure: some of it may have been queued.
+static ingot_status end_work(CudaContext *context, CUstream stream, bool capturing,
+                             ingot_status status, ingot_error *error) {
+  if (capturing)
+    return status;
+  const IngotCudaModel *model = model_of(context);
+  const CUresult result = model->driver.cuEventRecord(context->done, stream);
+  context->last_stream = stream;
+  INGOT_TRY(status);
+  return ingot_cuda_check(model, result, "cuEventRecord", error);
+}
+
+static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool capturing,
+                                      ingot_error *error) {
+  ingot_context *common = &context->common;
+  if (common->workspace && (capturing || context->workspace_captured)) {
+    Retired *retired = malloc(sizeof *retired);
+    if (!retired)
+      return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+    *retired = (Retired){context->retired, common->workspace};
+    context->retired = retired;
+  } else if (common->workspace) {
+    INGOT_CUDA_TRY(model_of(context), error, cuEventSynchronize, context->done);
+    ingot_release(common->model, common->workspace);
+  }
+  context->workspace_captured = false;
+  return ingot_grow_workspace(common, bytes, error);
+}
+
+static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream stream) {
+  const IngotCudaModel *model = model_of(context);
+  bool capturing = false;
+  INGOT_TRY(begin_work(context, stream, &capturing, call->error));
+  if (call->workspace_bytes > context->common.workspace_bytes)
+    INGOT_TRY(replace_workspace(context, call->workspace_bytes, capturing, call->error));
+  context->workspace_captured |= capturing;
+  call->workspace = context->common.workspace;
+  call->fault = context->device_fault;
+
+  IngotCudaRecording *recording = &context->recording;
+  ingot_status status = INGOT_OK;
+  if (context->use_graphs && !capturing) {
+    status = ingot_cuda_replay(model, &context->graphs, call, recording, context->overlap, stream);
+  } else {
+    INGOT_TRY(ingot_cuda_record(model, call, recording));
+    status = ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
+  }
+  return end_work(context, stream, capturing, status, call->error);
+}
+
+static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
+  CudaContext *context = (CudaContext *)common;
+  if (ingot_take_fault(context->fault, call->error) != INGOT_OK) {
+    ingot_append(call->error, " (in an earlier call; this one was not run)");
+    return INGOT_FAULT;
+  }
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model_of(context), &scope, call->error));
+  return ingot_cuda_leave(model_of(context), &scope, queue_run(context, call, stream));
+}
+
+static ingot_status synchronize(ingot_context *common, ingot_error *error) {
+  CudaContext *context = (CudaContext *)common;
+  const IngotCudaModel *model = model_of(context);
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  const CUresult result = model->driver.cuEventSynchronize(context->done);
+  INGOT_TRY(ingot_cuda_leave(model, &scope, ingot_cuda_check(model, result, "the run", error)));
+  return ingot_take_fault(context->fault, error);
+}
+
+static ingot_status queue_transfer(CudaContext *context, void *to, const void *from, size_t bytes,
+                                   ingot_copy_kind kind, CUstream stream, ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  const bool with_host = from && kind != INGOT_COPY_ON_DEVICE;
+  bool capturing = false;
+  INGOT_TRY(begin_work(context, stream, &capturing, error));
+  if (capturing && with_host)
+    return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                      "state cannot be copied to or from the host while the stream is capturing");
+  const ingot_status status = copy_async(model, to, from, bytes, kind, stream, error);
+  INGOT_TRY(end_work(context, stream, capturing, status, error));
+  if (with_host)
+    INGOT_CUDA_TRY(model, error, cuEventSynchronize, context->done);
+  return INGOT_OK;
+}
+
+static ingot_status transfer(ingot_context *common, void *to, const void *from, size_t bytes,
+                             ingot_copy_kind kind, void *stream, ingot_error *error) {
+  CudaContext *context = (CudaContext *)common;
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model_of(context), &scope, error));
+  return ingot_cuda_leave(model_of(context), &scope,
+                          queue_transfer(context, to, from, bytes, kind, stream, error));
+}
+
+//===- Memory -----------------------------------------------------------------------------------===//
+
+static ingot_status allocate(ingot_model *common, size_t bytes, void **data, ingot_error *error) {
+  const IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  const CUresult result = model->driver.cuMemAlloc(data, bytes);
+  ingot_cuda_leave(model, &scope, INGOT_OK);
+  if (result != CUDA_SUCCESS)
+    *data = NULL;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "cannot allocate %zu bytes on GPU %d", bytes,
+                      common->device.device_id);
+  return ingot_cuda_check(model, result, "cuMemAlloc", error);
+}
+
+static void release(ingot_model *common, void *data) {
+  const IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  if (ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
+    model->driver.cuMemFree(data);
+    ingot_cuda_leave(model, &scope, INGOT_OK);
+  }
+}
+
+static ingot_status copy(ingot_model *common, void *to, const void *from, size_t bytes,
+                         ingot_copy_kind kind, ingot_error *error) {
+  const IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  ingot_status status = copy_async(model, to, from, bytes, kind, NULL, error);
+  if (status == INGOT_OK)
+    status = ingot_cuda_check(model, model->driver.cuStreamSynchronize(NULL), "the copy", error);
+  return ingot_cuda_leave(model, &scope, status);
+}
+
+const IngotBackend ingot_cuda_backend = {
+    .model_size = sizeof(IngotCudaModel),
+    .context_size = sizeof(CudaContext),
+    .tensor_alignment = 16,
+    .load = ingot_cuda_load,
+    .unload = ingot_cuda_unload,
+    .open = open_context,
+    .close = close_context,
+    .run = run,
+    .synchronize = synchronize,
+    .transfer = transfer,
+    .allocate = allocate,
+    .release = release,
+    .copy = copy,
+};

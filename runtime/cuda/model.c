@@ -1,0 +1,174 @@
+#include "cuda/model.h"
+
+#include "core/payload.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+ingot_status ingot_cuda_check(const IngotCudaModel *model, CUresult result, const char *action,
+                              ingot_error *error) {
+  if (result == CUDA_SUCCESS)
+    return INGOT_OK;
+  const char *name = NULL;
+  const char *text = NULL;
+  model->driver.cuGetErrorName(result, &name);
+  model->driver.cuGetErrorString(result, &text);
+  return ingot_fail(
+      error, result == CUDA_ERROR_OUT_OF_MEMORY ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR,
+      "%s failed: %s (%s)", action, text ? text : "unknown error", name ? name : "no name");
+}
+
+ingot_status ingot_cuda_enter(const IngotCudaModel *model, IngotCudaScope *scope,
+                              ingot_error *error) {
+  CUcontext current = NULL;
+  INGOT_CUDA_TRY(model, error, cuCtxGetCurrent, &current);
+  scope->pushed = current != model->context;
+  if (scope->pushed)
+    INGOT_CUDA_TRY(model, error, cuCtxPushCurrent, model->context);
+  scope->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  model->driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+  return INGOT_OK;
+}
+
+ingot_status ingot_cuda_leave(const IngotCudaModel *model, IngotCudaScope *scope,
+                              ingot_status status) {
+  CUcontext popped = NULL;
+  model->driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+  if (scope->pushed)
+    model->driver.cuCtxPopCurrent(&popped);
+  return status;
+}
+
+static ingot_status open_driver(IngotCudaModel *model, ingot_error *error) {
+  static const struct {
+    const char *symbol;
+    size_t offset;
+  } rows[] = {
+#define ROW(name, version, parameters) {#name #version, offsetof(IngotCudaDriver, name)},
+      INGOT_CUDA_FUNCTIONS(ROW)
+#undef ROW
+  };
+
+  // The driver starts threads of its own, so it must never be unmapped.
+  model->library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (!model->library)
+    return ingot_fail(error, INGOT_UNAVAILABLE,
+                      "this library was compiled for %s and needs the NVIDIA driver (%s); compile "
+                      "with --target cpu to run without a GPU",
+                      ingot_library.info->target, dlerror());
+  for (size_t i = 0; i < sizeof rows / sizeof *rows; ++i) {
+    void *function = dlsym(model->library, rows[i].symbol);
+    if (!function)
+      return ingot_fail(error, INGOT_UNAVAILABLE, "the NVIDIA driver is too old: it lacks %s",
+                        rows[i].symbol);
+    memcpy((char *)&model->driver + rows[i].offset, (const void *)&function, sizeof function);
+  }
+  if (ingot_cuda_check(model, model->driver.cuInit(0), "starting the NVIDIA driver", error))
+    return INGOT_UNAVAILABLE;
+  return INGOT_OK;
+}
+
+/// A cubin runs on later GPUs of its major version, unless its target ends in "a".
+static ingot_status check_architecture(IngotCudaModel *model, ingot_error *error) {
+  const char *target = ingot_library.info->target;
+  char *suffix = NULL;
+  const long compiled = strtol(target + strlen("sm_"), &suffix, 10);
+  model->can_overlap = compiled >= 90;
+
+  int major = 0;
+  int minor = 0;
+  INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &major,
+                 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, model->device);
+  INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &minor,
+                 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, model->device);
+  if (major == compiled / 10 && (*suffix == 'a' ? minor == compiled % 10 : minor >= compiled % 10))
+    return INGOT_OK;
+
+  char name[256] = "";
+  model->driver.cuDeviceGetName(name, sizeof name, model->device);
+  return ingot_fail(error, INGOT_UNAVAILABLE,
+                    "this library was compiled for %s, but GPU %d (%s) is sm_%d%d; compile with "
+                    "--target sm_%d%d%s",
+                    target, model->common.device.device_id, name, major, minor, major, minor,
+                    major == 9 ? "a" : "");
+}
+
+static ingot_status open_device(IngotCudaModel *model, ingot_error *error) {
+  const int ordinal = model->common.device.device_id;
+  int count = 0;
+  INGOT_CUDA_TRY(model, error, cuDeviceGetCount, &count);
+  if (ordinal >= count)
+    return ingot_fail(error, INGOT_UNAVAILABLE, "there is no GPU %d; this process sees %d", ordinal,
+                      count);
+  INGOT_CUDA_TRY(model, error, cuDeviceGet, &model->device, ordinal);
+  INGOT_TRY(check_architecture(model, error));
+  INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &model->processors,
+                 CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->device);
+  CUcontext context = NULL;
+  INGOT_CUDA_TRY(model, error, cuDevicePrimaryCtxRetain, &context, model->device);
+  model->context = context;
+  return INGOT_OK;
+}
+
+static ingot_status load_function(IngotCudaModel *model, size_t index, ingot_error *error) {
+  const IngotCudaFunction *function = &ingot_cuda_functions[index];
+  IngotCudaLoadedFunction *loaded = &model->functions[index];
+  CUmodule module = NULL;
+  const CUresult result = model->driver.cuModuleLoadData(&module, ingot_payload_image(index));
+  if (ingot_cuda_check(model, result, "loading a kernel", error)) {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+      return INGOT_OUT_OF_MEMORY;
+    ingot_append(error, "; the driver may be older than the NVRTC that compiled this library");
+    return INGOT_UNAVAILABLE;
+  }
+  loaded->module = module;
+  INGOT_CUDA_TRY(model, error, cuModuleGetFunction, &loaded->function, module, function->symbol);
+  if (function->max_shared_bytes > 0)
+    INGOT_CUDA_TRY(model, error, cuFuncSetAttribute, loaded->function,
+                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function->max_shared_bytes);
+  return INGOT_OK;
+}
+
+static ingot_status load_contents(IngotCudaModel *model, ingot_error *error) {
+  model->functions = calloc(ingot_cuda_num_functions + 1, sizeof *model->functions);
+  if (!model->functions)
+    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+  for (size_t i = 0; i < ingot_cuda_num_functions; ++i) {
+    const ingot_status status = load_function(model, i, error);
+    if (status != INGOT_OK) {
+      ingot_append(error, " (in kernel %s)", ingot_cuda_functions[i].symbol);
+      return status;
+    }
+  }
+  INGOT_TRY(ingot_allocate(&model->common, ingot_library.weight_bytes, "the weights",
+                           &model->common.weights, error));
+  return ingot_cuda_upload(model, model->common.weights, ingot_payload_weights(),
+                           ingot_library.weight_bytes, error);
+}
+
+ingot_status ingot_cuda_load(ingot_model *common, ingot_error *error) {
+  IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  INGOT_TRY(open_driver(model, error));
+  INGOT_TRY(open_device(model, error));
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  return ingot_cuda_leave(model, &scope, load_contents(model, error));
+}
+
+void ingot_cuda_unload(ingot_model *common) {
+  IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  ingot_release(common, common->weights);
+  if (model->functions && ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
+    for (size_t i = 0; i < ingot_cuda_num_functions; ++i)
+      if (model->functions[i].module)
+        model->driver.cuModuleUnload(model->functions[i].module);
+    ingot_cuda_leave(model, &scope, INGOT_OK);
+  }
+  free(model->functions);
+  if (model->context)
+    model->driver.cuDevicePrimaryCtxRelease(model->device);
+  if (model->library)
+    dlclose(model->library);
+}
