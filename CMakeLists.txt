@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(ingot VERSION 0.1.0 LANGUAGES C CXX ASM)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, or Quick (fastest to build)" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_QUICK "-O0")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/Ingot.cmake)
+
+foreach(directory IN ITEMS
+    lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect/Aten lib/Dialect/Kernel lib/Dialect/Plan
+    lib/Archive lib/TensorFile lib/Analysis runtime
+    lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link
+    passes/Functionalize passes/Decompose passes/Simplify passes/Partition passes/Schedule
+    passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+    add_subdirectory(${directory})
+  endif()
+endforeach()

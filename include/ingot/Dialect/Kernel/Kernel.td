@@ -1,0 +1,184 @@
+// The kernel dialect: first regions of prim operations, then the loops that compute them.
+
+#ifndef INGOT_DIALECT_KERNEL_TD
+#define INGOT_DIALECT_KERNEL_TD
+
+include "ingot/Dialect/Kernel/KernelEnums.td"
+include "ingot/Dialect/Prim/Prim.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Kernel_Dialect : Dialect {
+  let name = "kernel";
+  let cppNamespace = "::ingot::kernel";
+  let summary = "What one launch computes, before and after it is scheduled";
+  let description = [{
+    Scheduled code uses this dialect for indices and memory, and otherwise only:
+
+    - `arith` and `math`, on signless scalars and one-dimensional vectors. 16-bit floats are only
+      converted to and from f32. An `afn` flag allows an error that is small for a 16-bit result.
+    - `scf.for` over i64, and `scf.if`.
+    - `vector.broadcast` of a scalar, `vector.extract` at a constant, and `vector.from_elements`.
+  }];
+  let dependentDialects = ["::ingot::prim::PrimDialect"];
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Kernel_Buffer : TypeDef<Kernel_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "pointer to elements";
+  let description = [{ The element type is signless; bools are i8. }];
+  let parameters = (ins "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` $elementType `>`";
+}
+
+class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
+
+//===- On tensors -------------------------------------------------------------------------------===//
+
+def Kernel_FusionOp : Kernel_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects]> {
+  let summary = "The prim operations of one launch";
+  let description = [{
+    `domain` is what the launch iterates over, in row-major positions:
+
+    | kind | domain | holds, beside elementwise operations, views and short reductions |
+    |---|---|---|
+    | pointwise | [elements] | nothing |
+    | reduction | [rows, columns] | reductions of rows; a result has a value for each row or element |
+    | scan | [rows, columns] | one scan, which is the result |
+    | scatter | [updates] | one scatter, which is the result, into operand 0 |
+    | gemm | [batches, m, n] | one matmul of strided views of operands, which only its epilogue follows |
+    | attention | [elements] | one attention on strided views of operands, which is the result |
+
+    A `paired` gemm's epilogue reads the product at columns 32 apart.
+  }];
+  let arguments = (ins Variadic<Prim_Tensor>:$inputs, Kernel_Kind:$kind, StrAttr:$name,
+                       Prim_ExprsAttr:$domain, UnitAttr:$paired);
+  let results = (outs Variadic<Prim_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $kind $name $domain `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Kernel_YieldOp : Kernel_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "($values^ `:` type($values))? attr-dict";
+}
+
+def Kernel_CallOp : Kernel_Op<"call", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Launches a scheduled kernel";
+  let description = [{
+    The kernel's buffers are the inputs, then the results, then the fault word if it `faults`. An
+    `inPlace` kernel's one result is its first input, updated, and has no buffer of its own.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<Prim_Tensor>:$inputs, Kernel_Kind:$kind,
+                       StrAttr:$name, UnitAttr:$inPlace, UnitAttr:$faults);
+  let results = (outs Variadic<Prim_Tensor>:$results);
+  let assemblyFormat = [{
+    $kind $name $callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)
+  }];
+}
+
+//===- On buffers -------------------------------------------------------------------------------===//
+
+def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, NoTerminator, SingleBlock]> {
+  let summary = "A scheduled kernel";
+  let description = [{
+    The block's arguments are the buffers, and it holds one `kernel.parallel`, `kernel.gemm` or
+    `kernel.attention`. `symbols` are the sizes that a launch passes, in order; any expression
+    inside may use them. `constants` lists the buffers that hold weights. A buffer that is stored
+    to overlaps no other.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Prim_ExprsAttr:$symbols,
+                       DenseI64ArrayAttr:$constants);
+  let regions = (region SizedRegion<1>:$bodyRegion);
+  let assemblyFormat = "$sym_name `symbols` $symbols `constants` $constants attr-dict-with-keyword $bodyRegion";
+  let hasRegionVerifier = 1;
+}
+
+def Kernel_ParallelOp : Kernel_Op<"parallel", [HasParent<"FuncOp">]> {
+  let summary = "Runs `count` independent tasks, each on a team of threads";
+  let description = [{
+    The block's arguments are the task and the thread's place in its team, both i64. A team is a
+    power of two in size, and is 1 on a CPU. `work` is roughly the elements that a task computes.
+  }];
+  let arguments = (ins Prim_ExprAttr:$count, I64Attr:$team, Prim_ExprAttr:$work);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$count `team` $team `work` $work attr-dict-with-keyword $body";
+}
+
+def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">]> {
+  let summary = "C[batch..., m, n] = sum over k of lhs[batch..., m, k] * rhs[batch..., n, k]";
+  let description = [{
+    `sizes` is [batch..., m, n, k], with at most four batch sizes. An operand's layout is its
+    strides and then its offset, in elements of `dtype`, the operands' prim element type.
+
+    The epilogue runs once for each run of `width` columns, and does every store. Its arguments are
+    the flat batch, m and n (a multiple of `width`) as i64, and the sums: a vector, or a scalar if
+    `width` is 1. On a GPU it may be `paired`: it then runs only for n % 64 < 32, and also takes
+    the sums at n + 32.
+  }];
+  let arguments = (ins Kernel_Buffer:$lhs, Kernel_Buffer:$rhs, TypeAttr:$dtype,
+                       Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhsLayout, Prim_ExprsAttr:$rhsLayout,
+                       I64Attr:$width, UnitAttr:$paired);
+  let regions = (region SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    $sizes $lhs $lhsLayout `,` $rhs $rhsLayout attr-dict `:` type(operands) $epilogue
+  }];
+}
+
+def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">]> {
+  let summary = "`prim.attention` on a GPU";
+  let description = [{
+    `sizes` is [batch, heads, key heads, queries, keys, depth, width], and layouts are as for
+    `kernel.gemm`. The mask's block, if any, takes the batch, head, query and key as i64, and
+    yields the f32 to add to the score.
+  }];
+  let arguments = (ins Kernel_Buffer:$query, Kernel_Buffer:$key, Kernel_Buffer:$value,
+                       Kernel_Buffer:$out, Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$queryLayout,
+                       Prim_ExprsAttr:$keyLayout, Prim_ExprsAttr:$valueLayout, F64Attr:$scale,
+                       UnitAttr:$causal);
+  let regions = (region MaxSizedRegion<1>:$mask);
+  let assemblyFormat = [{
+    $sizes $query $queryLayout `,` $key $keyLayout `,` $value $valueLayout `into` $out attr-dict
+    `:` type(operands) $mask
+  }];
+}
+
+def Kernel_IndexOp : Kernel_Op<"index", [Pure]> {
+  let summary = "Computes an expression of the kernel's symbols and of variables";
+  let description = [{ Operand i is the value of `variables[i]`, and lies within its extent. }];
+  let arguments = (ins Prim_ExprAttr:$value, Prim_ExprsAttr:$variables, Variadic<I64>:$bindings);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$value `where` $variables `=` `(` $bindings `)` attr-dict";
+  let hasVerifier = 1;
+}
+
+def Kernel_LoadOp : Kernel_Op<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads an element, or a vector of consecutive ones";
+  let description = [{ On a GPU, a vector's offset is a multiple of its length. }];
+  let arguments = (ins Kernel_Buffer:$buffer, I64:$offset);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Kernel_StoreOp : Kernel_Op<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes as `kernel.load` reads";
+  let arguments = (ins AnyType:$value, Kernel_Buffer:$buffer, I64:$offset);
+  let assemblyFormat = "$value `,` $buffer `[` $offset `]` attr-dict `:` type($value) `->` type($buffer)";
+  let hasVerifier = 1;
+}
+
+def Kernel_ExchangeOp : Kernel_Op<"exchange", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "The scalar that the teammate at `place ^ distance` passes";
+  let description = [{ The whole team executes it together. It never appears on a CPU. }];
+  let arguments = (ins AnyType:$value, I64Attr:$distance);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$value `across` $distance attr-dict `:` type($value)";
+}
+
+#endif

@@ -1,0 +1,41 @@
+// The whole compiler as one call.
+
+#ifndef INGOT_DRIVER_COMPILE_H
+#define INGOT_DRIVER_COMPILE_H
+
+#include "llvm/Support/Error.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <string>
+#include <vector>
+
+namespace ingot {
+
+enum class Stage { Aten, Prim, Kernel, Plan, Shim, Cuda, Ptx, Llvm };
+
+struct EntrySource {
+  std::string name;
+  std::string path;
+};
+
+struct CompileOptions {
+  std::vector<EntrySource> entries;
+  std::string target = "cpu";
+  /// The library's path. Its stem, less "lib", names the model and the header beside it.
+  std::string output;
+  bool fuse = true;
+  unsigned jobs = 0; ///< 0 uses every core
+};
+
+/// This machine's GPU, such as "sm_90a", or else "cpu".
+std::string defaultTarget();
+
+/// Writes the library and its header, each atomically.
+llvm::Error compileLibrary(const CompileOptions &options);
+
+/// Stops at `stage`, and prints it.
+llvm::Error printStage(const CompileOptions &options, Stage stage, llvm::raw_ostream &os);
+
+} // namespace ingot
+
+#endif

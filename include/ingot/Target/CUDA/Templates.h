@@ -1,0 +1,121 @@
+// The hand-written main loops in lib/Target/CUDA/kernels, as the CUDA printer sees them: given a
+// problem, which schedules can run it, and what a kernel calls and needs for one of them.
+
+#ifndef INGOT_TARGET_CUDA_TEMPLATES_H
+#define INGOT_TARGET_CUDA_TEMPLATES_H
+
+#include "ingot/Support/DType.h"
+#include "ingot/Symbolic/Expr.h"
+
+#include <array>
+#include <string>
+#include <vector>
+
+namespace ingot::cuda {
+
+struct Gpu {
+  int arch = 90;       ///< 80, 89, 90, ...
+  bool hopper = false; ///< sm_90a: TMA and wgmma are there
+  int processors = 132;
+};
+
+/// An operand that a main loop reads or writes by itself. Offsets and strides count elements, from
+/// a 16-byte aligned pointer. The stride of an axis of size 1 is 0, as is that of a broadcast.
+struct Strided {
+  std::string pointer; ///< The kernel parameter's name
+  DType dtype;
+  sym::Expr offset;
+  sym::Shape strides;
+  bool constant = false; ///< A weight, which may be read before the previous kernel ends
+};
+
+/// The arguments of cuTensorMapEncodeTiled. Axes go innermost first; out of bounds reads give zero.
+struct TensorMapSpec {
+  std::string name;    ///< The kernel parameter, a `const __grid_constant__ TensorMap`
+  std::string pointer; ///< Whose memory it describes
+  DType dtype;
+  sym::Expr byteOffset;
+  sym::Shape sizes;
+  sym::Shape byteStrides; ///< For every axis but the first
+  llvm::SmallVector<int64_t, 4> box;
+  int swizzleBytes = 128; ///< 0, 32, 64 or 128
+};
+
+/// Device memory for a main loop's own use, with unspecified contents.
+struct ScratchSpec {
+  std::string name; ///< The kernel parameter, a `char *`
+  sym::Expr bytes;
+};
+
+struct Launch {
+  std::array<sym::Expr, 3> grid{1, 1, 1};
+  /// If not 0, grid[0] is capped at this many blocks per SM, rounded down to whole clusters.
+  int blocksPerProcessor = 0;
+  int threads = 0;
+  int sharedBytes = 0;
+  int cluster = 1;
+  std::vector<TensorMapSpec> tensorMaps;
+  std::vector<ScratchSpec> scratch;
+};
+
+/// One way to run a problem.
+struct Candidate {
+  std::string name;   ///< Stable and readable, such as "wgmma_128x256_cluster2"
+  std::string header; ///< The .cuh file to include
+  /// The statements of the kernel's body that follow the definition of the generated functor.
+  /// Size symbols are `long long` parameters under their own names; `spell` prints expressions.
+  std::string call;
+  int minBlocksPerProcessor = 1; ///< For __launch_bounds__
+  Launch launch;
+};
+
+/// An expression of size symbols as CUDA C++.
+std::string spell(sym::Expr expr);
+/// The element type's name in Vec.cuh.
+llvm::StringRef spell(DType dtype);
+
+/// C[batch..., m, n] = sum over k of a[batch..., m, k] * b[batch..., n, k].
+///
+/// The kernel defines `epilogue`, which does every store. With `Acc` the accumulation type and
+/// `W` the width, the main loop calls it once for each run of W columns that lies inside C:
+///
+///     auto fetched = epilogue.fetch(batch, m, n); // only loads; call it early to hide latency
+///     epilogue.finish(batch, m, n, fetched, Vec<Acc, W> acc);
+///
+/// `batch` is flat and `n` is a multiple of W. `decltype(epilogue)::Fetched` is a plain struct. A
+/// paired epilogue is called only for n % 64 < 32, and `finish` also takes the run at n + 32.
+struct GemmProblem {
+  sym::Shape batch; ///< Up to four sizes, none of them 1
+  sym::Expr m, n, k;
+  Strided a, b;
+  int width = 1;        ///< 1, 2, 4 or 8; it divides n
+  bool paired = false;  ///< If so, 64 divides n
+  int fetchedBytes = 0; ///< Loaded for each element of C, not counting row and column vectors
+  int storedBytes = 0;  ///< Stored for each element of C
+  int epilogueCost = 0; ///< Instructions for each element of C, roughly
+};
+
+/// Never empty; the cost model's choice comes first.
+std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu);
+
+/// `prim.attention`. The operands' axes are [batch, head, position, feature], for `out` too.
+///
+/// With a mask, the kernel defines `mask`, and `mask(batch, head, query, key)` gives the float to
+/// add to a scaled score (minus infinity hides the key). It may load from global memory, and may be
+/// called only with indices that are in range.
+struct AttentionProblem {
+  sym::Expr batch, heads, keyHeads, queries, keys, depth, width;
+  Strided query, key, value, out;
+  double scale = 1;
+  bool causal = false;
+  bool masked = false;
+  bool maskVariesByHead = false;
+  bool maskVariesByQuery = false;
+};
+
+/// Empty if no fused kernel takes the problem, which is then built from GEMMs and a softmax.
+std::vector<Candidate> attentionCandidates(const AttentionProblem &problem, const Gpu &gpu);
+
+} // namespace ingot::cuda
+
+#endif

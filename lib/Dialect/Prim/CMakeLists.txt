@@ -1,0 +1,7 @@
+ingot_library(IngotPrim SOURCES Dialect.cpp Tensor.cpp Verify.cpp DEPENDS IngotSupport IngotSymbolic)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
+  PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs
+  PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc -gen-enum-defs
+  PrimAttrs.h.inc -gen-attrdef-decls PrimAttrs.cpp.inc -gen-attrdef-defs
+  PrimTypes.h.inc -gen-typedef-decls PrimTypes.cpp.inc -gen-typedef-defs
+  PrimOps.h.inc -gen-op-decls PrimOps.cpp.inc -gen-op-defs)

@@ -1,0 +1,1 @@
+ingot_library(IngotSupport SOURCES DType.cpp Error.cpp Origin.cpp)

@@ -1,0 +1,3 @@
+#include "ingot/Support/Error.h"
+
+char ingot::UserError::ID;
