@@ -18,11 +18,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ingot
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
+import ingot
 from bench.accuracy import Copier, Mismatch, compare, poisoned_allocations
 from bench.toolchain import compiler_path
 from oracle import Call, Outcome, run_eager, run_wide

@@ -123,17 +123,18 @@ def compare(
         return Errors()
 
     epsilon = torch.finfo(eager.dtype).eps
-    actual, eager = actual.double(), eager.double()
+    # No wider than needed: a language model's logits take gigabytes.
+    exact = torch.float64 if wide is None else torch.promote_types(wide.dtype, eager.dtype)
+    exact = torch.promote_types(exact, torch.float32)
+    actual, eager = actual.to(exact), eager.to(exact)
     differs = (actual != eager) & ~(actual.isnan() & eager.isnan())
     if wide is None:
         _require_equal(what, differs, actual, eager)
         return Errors()
     _require_equal(what, differs & ~(actual.isfinite() & eager.isfinite()), actual, eager)
-    if not differs.any() and wide.shape != eager.shape:
-        return Errors()
 
     # Where only the reference overflows or is undefined, eager stands in for it.
-    wide = torch.where(wide.isfinite(), wide.double(), eager)
+    wide = torch.where(wide.isfinite(), wide.to(exact), eager)
     finite = eager.isfinite()
     actual, eager, wide = (torch.where(finite, values, 0) for values in (actual, eager, wide))
     if wide.numel() == 0:

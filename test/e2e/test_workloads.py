@@ -1,0 +1,25 @@
+"""The tiny forms of the benchmark suite's models."""
+
+import pytest
+import torch
+
+from bench import workloads
+from bench.modes import MODES
+
+# The mixture of experts needs a grouped matrix product, which ingot does not have.
+NAMES = [name for name in MODES["suite"].cases if name != "moe_prefill"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", NAMES)
+def test_tiny_workload(check, name, dtype):
+    case = workloads.build(name, tiny=True, dtype=getattr(torch, dtype))
+    calls = [case.draw() for _ in range(3)]
+    if name == "llama_decode":
+        # Each step then reads what the one before it wrote to the cache.
+        calls = [(token, position + step) for step, (token, position) in enumerate(calls)]
+    check(case.module, *calls[0], strict=case.strict, also=calls[1:])
+
+
+def test_the_benchmark_lists_every_workload():
+    assert set(MODES["suite"].cases) == set(workloads.SUITE)

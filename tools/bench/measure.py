@@ -1,0 +1,141 @@
+"""The job that measures one case: compile it, check it, and time it beside its peers."""
+
+import functools
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ingot
+from bench import peers, timing, toolchain
+from bench.accuracy import Copier, Mismatch, compare, poisoned_allocations, wider_dtype
+from bench.case import Inputs
+from bench.jobs import QUIET, Update
+from bench.modes import Spec
+from bench.subject import Subject
+
+
+def _ingot(*arguments: object) -> str:
+    command = [str(toolchain.compiler_path()), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"ingot {arguments[0]} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def _compile(spec: Spec, archive: Path, library: Path) -> Iterator[Update]:
+    start = time.perf_counter()
+    _ingot("compile", archive, "-o", library, "--target", spec.target, *spec.flags)
+    yield {"compile_s": round(time.perf_counter() - start, 2)}
+    facts = json.loads(_ingot("inspect", library, "--json"))
+    yield {"kernels": len(facts["kernels"]), "workspace_bytes": facts["workspace_bytes"]}
+    if spec.device == "cuda":
+        yield {"sass": toolchain.count_sass(library, ("HGMMA", "UTMALDG"))}
+
+
+class Expected:
+    """What eager and a wider reference make of one call, from the module's initial state."""
+
+    def __init__(self, module: torch.nn.Module, inputs: Inputs) -> None:
+        widen = Copier(wider_dtype([*module.parameters(), *inputs]))
+        wide = widen.module(module)
+        self.wide = self._call(wide, widen.tree(inputs))
+        self.eager = self._call(module, inputs)
+
+    @staticmethod
+    def _call(module: torch.nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
+        output = module(*inputs)
+        buffers = module.named_buffers(remove_duplicate=False)
+        return {"output": output} | {name: buffer.clone() for name, buffer in buffers}
+
+    def judge(self, output: torch.Tensor, state: dict[str, Any]) -> dict[str, Any]:
+        try:
+            errors = compare("output", output, self.eager["output"], self.wide["output"])
+            for name in state.keys() & self.eager.keys():
+                compare(name, torch.as_tensor(state[name]), self.eager[name], self.wide[name])
+        except Mismatch as mismatch:
+            return {"right": False, "mismatch": str(mismatch)}
+        return {"right": True, "errors": asdict(errors)}
+
+
+def _ready_peer(
+    subject: Subject, peer: str, inputs: Inputs, expected: Expected
+) -> tuple[dict[str, timing.Run], dict[str, Any]]:
+    """The ways to run a peer, and its verdict. A peer that is wrong is timed all the same."""
+    try:
+        model, facts = peers.load(subject, peer)
+        run = functools.partial(model, *inputs)
+        facts |= expected.judge(run(), {})
+        ways: dict[str, timing.Run] = {}
+        if subject.spec.device == "cuda":
+            ways[f"{peer} graph"] = timing.captured(run)
+        # With the host's time left out, plain launches can follow more closely than graphs do.
+        if subject.spec.device == "cpu" or subject.spec.mode.device_time:
+            ways[peer] = run
+    except Exception as error:
+        return {}, {"error": f"{type(error).__name__}: {error}"}
+    return ways, facts
+
+
+def _machine(device: str) -> dict[str, Any]:
+    gpu = {"gpu": torch.cuda.get_device_name()} if device == "cuda" else {}
+    processor = toolchain.processor_name()
+    return gpu | {"cpu": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
+
+
+def _times(samples: dict[str, list[float]]) -> dict[str, Any]:
+    ms = {name: statistics.median(times) for name, times in samples.items()}
+    row: dict[str, Any] = {"ms": ms, "samples_ms": samples}
+    if best := min(ms.keys() - {"ingot"}, key=ms.__getitem__, default=None):
+        row |= {"best_peer": best, "speedup": ms[best] / ms["ingot"]}
+    return row
+
+
+def measure(spec: Spec) -> Iterator[Update]:
+    yield {"stage": "export", "machine": _machine(spec.device)}
+    subject = Subject(spec)
+    archive, library = subject.archive(), subject.folder / "libmodel.so"
+    yield {"stage": "compile", "archive": str(archive), "flops": subject.case.flops}
+    yield from _compile(spec, archive, library)
+
+    yield {"stage": "prepare", "seed": torch.seed()}
+    inputs = subject.draw()
+    expected = Expected(subject.case.module, inputs)
+    contenders: dict[str, timing.Run] = {}
+    verdicts = {}
+    for peer in spec.peers:
+        ways, verdicts[peer] = _ready_peer(subject, peer, inputs, expected)
+        contenders |= ways
+        if spec.device == "cuda":
+            torch.cuda.empty_cache()
+    start = time.perf_counter()
+    model = ingot.load(str(library))
+    yield {"load_s": round(time.perf_counter() - start, 2), "peers": verdicts}
+
+    # ingot first runs here, under the short timeout, in case one of its kernels hangs.
+    yield QUIET
+    yield {"stage": "check"}
+    run = functools.partial(model, *inputs)
+    with poisoned_allocations():
+        first = run()
+    verdict = expected.judge(first, model.state())
+    yield verdict
+
+    yield {"stage": "time"}
+    contenders["ingot"] = run
+    yield _times(timing.interleaved(contenders, spec.rounds, spec.device, spec.mode.device_time))
+    with poisoned_allocations():
+        last = run()
+    if verdict["right"] and not torch.equal(first, last):
+        yield {"right": False, "mismatch": "the same inputs gave other bits after the timing"}
+
+    if spec.profile and spec.device == "cuda":
+        yield {"stage": "profile"}
+        yield {"profile": timing.kernel_profile(run)}
+    yield {"stage": "done"}

@@ -1,0 +1,78 @@
+"""What can be measured. The parent process reads this, so it must not import torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Mode:
+    summary: str
+    # A module with `build(name, tiny, dtype) -> Case`.
+    builder: str
+    cases: tuple[str, ...]
+    peers: tuple[str, ...] = ("eager",)
+    target: str = "sm_90a"
+    dtype: str = "bfloat16"
+    # A lone kernel is shorter than a call from Python, so only the device's time means anything.
+    device_time: bool = False
+
+
+# fmt: off
+MODES = {
+    "suite": Mode(
+        "whole models, beside eager and AOTInductor",
+        "bench.workloads",
+        ("llama_decode", "llama_prefill", "bert_b1", "bert_b32", "gpt2", "moe_prefill", "vit",
+         "resnet50"),
+    ),
+    "gemm": Mode(
+        "the suite's large matrix products, beside cuBLAS (cases are MxNxK[-kn])",
+        "bench.gemm",
+        ("2048x2048x2048", "2048x512x2048", "2048x8192x2048", "2048x2048x8192",  # llama_prefill
+         "16384x768x768", "16384x3072x768", "16384x768x3072",  # bert_b32
+         "8192x2304x768-kn", "8192x768x768-kn", "8192x3072x768-kn", "8192x768x3072-kn",  # gpt2
+         "8192x50257x768",
+         "12608x2304x768", "12608x768x768", "12608x3072x768", "12608x768x3072"),  # vit
+        device_time=True,
+    ),
+    "attention": Mode(
+        "attention, beside cuDNN (cases are BATCHxHEADSxKV_HEADSxLENGTHxSIZE[-causal|-padding])",
+        "bench.attention",
+        ("1x32x8x2048x64-causal", "32x12x12x512x64-padding", "8x12x12x1024x64-causal",
+         "64x12x12x197x64", "1x32x4x2048x128-causal", "4x16x16x8192x128"),
+        peers=("eager", "cudnn"),
+        device_time=True,
+    ),
+    "cpu": Mode(
+        "pretrained models on the CPU, beside eager",
+        "bench.pretrained",
+        ("gpt2", "minilm", "resnet18"),
+        target="cpu",
+        dtype="float32",
+    ),
+}
+# fmt: on
+
+# These take minutes to compile, so each gets a process of its own.
+COMPILED_PEERS = ("aoti", "aoti-tuned")
+PEERS = ("eager", "cudnn", *COMPILED_PEERS)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Everything that a child process needs to know about its case."""
+
+    mode: Mode
+    name: str
+    target: str
+    dtype: str
+    tiny: bool
+    peers: tuple[str, ...]
+    flags: tuple[str, ...]
+    cache: Path
+    rounds: int
+    profile: bool
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.target == "cpu" else "cuda"
