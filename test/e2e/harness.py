@@ -141,9 +141,9 @@ class Checker:
         if self.device == "cuda" and not torch.cuda.is_available():
             pytest.skip(f"compiled for {self.target}, but there is no GPU to run it on")
 
-    def load(self, compiled: Compiled) -> Any:
+    def load(self, compiled: Compiled) -> ingot.Model:
         self.require_device()
-        return ingot.load(str(compiled.library))
+        return ingot.load(compiled.library)
 
     def compare(
         self, compiled: Compiled, program: Program, calls: Sequence[Call], exact: bool = False
@@ -158,6 +158,7 @@ class Checker:
             args, kwargs = Copier(device=self.device).tree((call.args, dict(call.kwargs)))
             with poisoned_allocations():
                 outputs = model(*args, **kwargs)
+            model.synchronize()
             actual = Outcome(outputs, (args, kwargs), model.state(), [])
             problems += [
                 f"call {index}: {problem}"

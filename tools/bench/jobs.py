@@ -82,6 +82,8 @@ class _Child:
                 if message == QUIET:
                     return False
                 if message == _DONE:
+                    # Long enough to release its semaphores; unloading torch would take seconds.
+                    self.process.join(0.1)
                     return self.stop()
                 self.job.result.update(message)
         except (EOFError, OSError):

@@ -115,7 +115,7 @@ def measure(spec: Spec) -> Iterator[Update]:
         if spec.device == "cuda":
             torch.cuda.empty_cache()
     start = time.perf_counter()
-    model = ingot.load(str(library))
+    model = ingot.load(library)
     yield {"load_s": round(time.perf_counter() - start, 2), "peers": verdicts}
 
     # ingot first runs here, under the short timeout, in case one of its kernels hangs.
@@ -124,6 +124,7 @@ def measure(spec: Spec) -> Iterator[Update]:
     run = functools.partial(model, *inputs)
     with poisoned_allocations():
         first = run()
+    model.synchronize()
     verdict = expected.judge(first, model.state())
     yield verdict
 

@@ -86,4 +86,6 @@ MODELS: dict[str, Callable[[bool, torch.dtype], Case]] = {
 
 
 def build(name: str, tiny: bool, dtype: torch.dtype) -> Case:
+    if name not in MODELS:
+        raise ValueError(f"{name} is not one of {', '.join(MODELS)}")
     return MODELS[name](tiny, dtype)

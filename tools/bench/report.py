@@ -36,6 +36,8 @@ def headline(row: Row) -> str:
         parts.append(f"{row['kernels']} kernels, compiled in {row['compile_s']:.1f} s")
     if sass := row.get("sass"):
         parts.append(" ".join(name if count else f"no-{name}" for name, count in sass.items()))
+    # Nobody should quote a ratio without knowing that a peer is missing from it.
+    parts += [f"WITHOUT {peer}" for peer, facts in row.get("peers", {}).items() if "error" in facts]
     return "  ".join(parts)
 
 

@@ -24,22 +24,40 @@ def captured(run: Run) -> Run:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         run()
-    # The graph holds only the addresses of the weights that `run` keeps alive.
-    return lambda: (graph.replay(), run)
+
+    # The graph holds only the addresses of the weights, which `run` owns.
+    def replay(keep_alive: Run = run) -> None:
+        graph.replay()
+
+    return replay
 
 
-def _gpu_ms(run: Run, device_time: bool) -> float:
-    """Back-to-back calls, so the host's cost counts wherever it exceeds the GPU's."""
+def _queue_calls(run: Run) -> tuple[torch.cuda.Event, torch.cuda.Event]:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    if device_time:
-        # About 2 ms of spinning, during which the host queues every call.
-        torch.cuda._sleep(4_000_000)
     run()
     start.record()
     for _ in range(GPU_CALLS):
         run()
     end.record()
+    return start, end
+
+
+def _gpu_ms(run: Run) -> float:
+    """Back-to-back calls, so the host's cost counts wherever it exceeds the GPU's."""
+    start, end = _queue_calls(run)
     end.synchronize()
+    return start.elapsed_time(end) / GPU_CALLS
+
+
+def _device_ms(run: Run) -> float:
+    """The GPU's time alone: it spins until the host has queued every call."""
+    for cycles in 2**21, 2**23, 2**25, 2**27:
+        torch.cuda._sleep(cycles)
+        start, end = _queue_calls(run)
+        host_was_ahead = not start.query()
+        end.synchronize()
+        if host_was_ahead:
+            break
     return start.elapsed_time(end) / GPU_CALLS
 
 
@@ -60,13 +78,13 @@ def interleaved(
 
     A GPU throttles under sustained work, so the contenders take turns at going first.
     """
+    time_ms = _cpu_ms if device == "cpu" else _device_ms if device_time else _gpu_ms
     names = list(contenders)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds + 1):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            run = contenders[name]
-            samples[name].append(_cpu_ms(run) if device == "cpu" else _gpu_ms(run, device_time))
+            samples[name].append(time_ms(contenders[name]))
     return {name: times[1:] for name, times in samples.items()}
 
 
