@@ -143,6 +143,16 @@ INLINE void fenceBarrierInit() {
   fenceAsyncProxy();
 }
 
+/// Stores two floats in another block's shared memory, and counts their bytes on its barrier. Both
+/// addresses come from `inBlock`.
+INLINE void sendPair(u32 to, u32 barrier, f32 first, f32 second) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
+          "r"(to),
+      "r"(barrier), "f"(first), "f"(second)
+      : "memory");
+}
+
 /// A position in a ring of buffers. A consumer waits on `full[stage]` with `parity`, and a producer
 /// on `empty[stage]` with `parity ^ 1`.
 template <int Stages>

@@ -1,0 +1,130 @@
+// Ranks the schedules of all families of matrix products.
+
+#include "GemmSchedules.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <algorithm>
+
+using llvm::formatv;
+
+namespace ingot::cuda {
+namespace gemm {
+
+/// A guess that is too large wastes a few microseconds, and one that is too small wastes a share of
+/// a long time, so dynamic sizes count as fairly large.
+static int64_t typical(sym::Expr size) {
+  constexpr int64_t kGuess = 1024;
+  const int64_t value = size.evaluate([&](const sym::Atom &symbol) {
+    return std::clamp(kGuess, symbol.range.min, symbol.range.max);
+  });
+  return std::max<int64_t>(value, 1);
+}
+
+TypicalSizes::TypicalSizes(const GemmProblem &problem)
+    : batches(typical(sym::product(problem.batch))), m(typical(problem.m)), n(typical(problem.n)),
+      k(typical(problem.k)) {}
+
+Matrix::Matrix(const Strided &operand, sym::Expr rows, sym::Expr depth)
+    : operand(operand), rows(rows), depth(depth), rowStride(operand.strides.end()[-2]),
+      depthStride(operand.strides.back()) {}
+
+bool Matrix::contiguousAlong(bool k) const {
+  return k ? depthStride == 1 || depth == 1 : rowStride == 1 || rows == 1;
+}
+
+bool Matrix::alignedAlong(bool k, int64_t elements) const {
+  auto aligned = [&](sym::Expr value) { return sym::provablyMultiple(value, elements); };
+  return contiguousAlong(k) && aligned(operand.offset) && aligned(k ? rowStride : depthStride) &&
+         llvm::all_of(llvm::ArrayRef(operand.strides).drop_back(2), aligned);
+}
+
+bool Matrix::vectorizesAlong(bool k, int64_t elements) const {
+  return alignedAlong(k, elements) && sym::provablyMultiple(k ? depth : rows, elements);
+}
+
+llvm::SmallVector<BatchAxis> batchAxes(const GemmProblem &problem, const Strided &operand) {
+  llvm::SmallVector<BatchAxis> axes;
+  sym::Expr inner = 1;
+  for (int axis = problem.batch.size() - 1; axis >= 0; --axis) {
+    sym::Expr size = problem.batch[axis];
+    const sym::Expr stride = operand.strides[axis];
+    while (axis > 0 && operand.strides[axis - 1] == stride * size)
+      size = size * problem.batch[--axis];
+    if (stride != 0) {
+      std::string coordinate = "batch";
+      if (inner != 1)
+        coordinate += formatv(" / u32({0})", spell(inner));
+      if (axis > 0)
+        coordinate += formatv(" % u32({0})", spell(size));
+      axes.push_back({size, stride, coordinate});
+    }
+    inner = inner * size;
+  }
+  return axes;
+}
+
+double memoryMicroseconds(const GemmProblem &problem) {
+  constexpr double kBytesPerMicrosecond = 2.8e6;
+  const TypicalSizes sizes(problem);
+  auto elements = [&](const Strided &operand, int64_t rows) {
+    double count = double(rows) * sizes.k;
+    for (const BatchAxis &axis : batchAxes(problem, operand))
+      count *= typical(axis.size);
+    return count;
+  };
+  const double operands = elements(problem.a, sizes.m) + elements(problem.b, sizes.n);
+  const double results = double(sizes.batches) * sizes.m * sizes.n;
+  return (operands * byteSize(problem.a.dtype) +
+          results * (problem.fetchedBytes + problem.storedBytes)) /
+         kBytesPerMicrosecond;
+}
+
+DType accumulatorType(DType operand) {
+  return isFloat(operand) ? computeType(operand) : DType::I64;
+}
+
+std::string spellShape(const GemmProblem &problem) {
+  return formatv("GemmShape{{{0}, {1}, {2}, {3}}", spell(sym::product(problem.batch)),
+                 spell(problem.m), spell(problem.n), spell(problem.k));
+}
+
+std::string spellEpilogueForm(const GemmProblem &problem, int depth) {
+  return formatv("constexpr EpilogueForm form{{.width = {0}, .paired = {1}, .depth = {2}};\n",
+                 problem.width, problem.paired, depth);
+}
+
+std::string spellStridedOperand(const GemmProblem &problem, const Matrix &matrix) {
+  std::string start = matrix.operand.pointer;
+  if (matrix.operand.offset != 0)
+    start += formatv(" + ({0})", spell(matrix.operand.offset));
+  for (const BatchAxis &axis : batchAxes(problem, matrix.operand))
+    start += formatv(" + {0} * i64({1})", axis.coordinate, spell(axis.stride));
+  return formatv("stridedOperand([=](u32 batch) {{ return {0}; }, {1}, {2})", start,
+                 spell(matrix.rowStride), spell(matrix.depthStride));
+}
+
+} // namespace gemm
+
+std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu) {
+  std::vector<gemm::Estimate> estimates;
+  gemm::addGemvSchedules(problem, gpu, estimates);
+  gemm::addHopperSchedules(problem, gpu, estimates);
+  gemm::addTiledSchedules(problem, gpu, estimates);
+  llvm::sort(estimates, [](const gemm::Estimate &a, const gemm::Estimate &b) {
+    return std::tie(a.microseconds, a.candidate.name) < std::tie(b.microseconds, b.candidate.name);
+  });
+
+  // A tuner compiles and times each. Beyond the first few, only a family's best is worth that.
+  constexpr size_t kLeaders = 12;
+  std::vector<Candidate> candidates;
+  for (gemm::Estimate &estimate : estimates) {
+    auto sameFamily = [&](const Candidate &c) { return c.header == estimate.candidate.header; };
+    if (candidates.size() < kLeaders || llvm::none_of(candidates, sameFamily))
+      candidates.push_back(std::move(estimate.candidate));
+  }
+  return candidates;
+}
+
+} // namespace ingot::cuda

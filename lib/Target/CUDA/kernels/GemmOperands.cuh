@@ -1,0 +1,35 @@
+// What the matrix products without TMA share: operands as pointers and strides, and mma.sync.
+
+#pragma once
+
+#include "Vec.cuh"
+
+/// Element (row, k) of a batch is at `start(batch)[row * rowStride + k * depthStride]`, where a row
+/// is an index along m or n.
+template <class Start>
+struct StridedOperand {
+  Start start;
+  i64 rowStride, depthStride;
+};
+
+template <class Start>
+INLINE StridedOperand<Start> stridedOperand(Start start, i64 rowStride, i64 depthStride) {
+  return {start, rowStride, depthStride};
+}
+
+/// D[16, 8] += A[16, 16] * B[8, 16]^T, by one warp. With g = lane / 4 and c = 2 * (lane % 4), each
+/// register of A and B holds two columns: a[h + 2 * j] those at c + 8 * j of row g + 8 * h, and
+/// b[j] the same of row g. d[2 * h + e] is in row g + 8 * h and column c + e.
+template <class Half>
+INLINE void warpMma(f32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define WARP_MMA(type)                                                                             \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"                                \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (isSame<Half, bf16>)
+    WARP_MMA("bf16");
+  else
+    WARP_MMA("f16");
+#undef WARP_MMA
+}
