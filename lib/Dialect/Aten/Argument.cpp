@@ -64,7 +64,7 @@ SmallVector<Argument, 4> Argument::elements() const {
   if (!isList())
     return {*this};
   return llvm::map_to_vector<4>(cast<ArrayAttr>(attribute),
-                             [&](Attribute element) { return Argument(element, operands); });
+                                [&](Attribute element) { return Argument(element, operands); });
 }
 
 SmallVector<Value> Argument::tensors() const {

@@ -168,7 +168,8 @@ ParseResult CallOp::parse(OpAsmParser &parser, OperationState &state) {
 
   const Operator *op = lookupOperator(callee);
   while (op && arguments.size() < op->schema.arguments.size()) {
-    Attribute value = getDefaultArgument(state.getContext(), op->schema.arguments[arguments.size()]);
+    Attribute value =
+        getDefaultArgument(state.getContext(), op->schema.arguments[arguments.size()]);
     if (!value)
       break;
     arguments.push_back(value);

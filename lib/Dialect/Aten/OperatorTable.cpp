@@ -125,8 +125,8 @@ void Table::deriveOut(const Operator &functional) {
       !all_of(schema.results, isPlainTensor))
     return;
   Operator op = functional;
-  op.schema.name = schema.overload() == "default" ? (schema.baseName() + ".out").str()
-                                                  : schema.name + "_out";
+  op.schema.name =
+      schema.overload() == "default" ? (schema.baseName() + ".out").str() : schema.name + "_out";
   op.role = Role::Out;
   op.functional = &functional;
   op.derived = true;

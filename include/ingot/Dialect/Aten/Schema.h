@@ -49,7 +49,8 @@ struct Parameter {
 };
 
 struct Schema {
-  /// "add.Tensor", "relu.default"; other namespaces keep theirs: "transformers::grouped_mm.default".
+  /// "add.Tensor", "relu.default"; other namespaces keep theirs:
+  /// "transformers::grouped_mm.default".
   std::string name;
   llvm::SmallVector<Parameter, 4> arguments;
   llvm::SmallVector<Parameter, 1> results;

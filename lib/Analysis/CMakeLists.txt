@@ -1,0 +1,1 @@
+ingot_library(IngotAnalysis SOURCES ViewOrigins.cpp DEPENDS IngotAten)

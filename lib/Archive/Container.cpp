@@ -1,0 +1,213 @@
+// The files of a zip archive or a folder.
+
+#include "Container.h"
+
+#include "Errors.h"
+#include "Foreign.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <cstring>
+#include <minizip/unzip.h>
+#include <zlib.h>
+
+using namespace llvm;
+
+namespace ingot::archive {
+namespace {
+
+/// Lets minizip read from memory.
+struct MemoryStream {
+  StringRef bytes;
+  uint64_t position = 0;
+
+  static MemoryStream &from(voidpf stream) { return *static_cast<MemoryStream *>(stream); }
+
+  zlib_filefunc64_def callbacks() {
+    zlib_filefunc64_def table{};
+    table.opaque = this;
+    table.zopen64_file = [](voidpf self, const void *, int) { return self; };
+    table.zread_file = [](voidpf, voidpf stream, void *out, uLong size) -> uLong {
+      StringRef part = from(stream).bytes.substr(from(stream).position, size);
+      std::memcpy(out, part.data(), part.size());
+      from(stream).position += part.size();
+      return part.size();
+    };
+    table.ztell64_file = [](voidpf, voidpf stream) -> ZPOS64_T { return from(stream).position; };
+    table.zseek64_file = [](voidpf, voidpf stream, ZPOS64_T offset, int origin) -> long {
+      MemoryStream &self = from(stream);
+      if (origin == ZLIB_FILEFUNC_SEEK_CUR)
+        offset += self.position;
+      else if (origin == ZLIB_FILEFUNC_SEEK_END)
+        offset += self.bytes.size();
+      if (offset > self.bytes.size())
+        return -1;
+      self.position = offset;
+      return 0;
+    };
+    table.zclose_file = [](voidpf, voidpf) { return 0; };
+    table.zerror_file = [](voidpf, voidpf) { return 0; };
+    return table;
+  }
+};
+
+Expected<std::unique_ptr<MemoryBuffer>> mapFile(StringRef path) {
+  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!buffer)
+    return badInput("cannot be read: " + buffer.getError().message());
+  return std::move(*buffer);
+}
+
+/// zlib counts in 32 bits, so both sides are fed in pieces.
+bool inflateExactly(StringRef input, MutableArrayRef<char> output) {
+  constexpr size_t piece = size_t{1} << 30;
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+    return false;
+  stream.next_in = const_cast<Bytef *>(input.bytes_begin());
+  stream.next_out = reinterpret_cast<Bytef *>(output.data());
+  int status = Z_OK;
+  while (status == Z_OK) {
+    stream.avail_in = std::min(piece, input.size() - stream.total_in);
+    stream.avail_out = std::min(piece, output.size() - stream.total_out);
+    status = inflate(&stream, Z_NO_FLUSH);
+  }
+  bool complete = status == Z_STREAM_END && stream.total_out == output.size();
+  inflateEnd(&stream);
+  return complete;
+}
+
+} // namespace
+
+Expected<std::unique_ptr<Container>> Container::open(StringRef path) {
+  auto container = std::make_unique<Container>();
+  if (sys::fs::is_directory(path)) {
+    if (Error error = container->listFolder(path))
+      return error;
+    return container;
+  }
+  if (Error error = mapFile(path).moveInto(container->mapping))
+    return error;
+  StringRef bytes = container->mapping->getBuffer();
+  if (!bytes.starts_with("PK"))
+    return badInput(describeForeignFile(bytes));
+  if (Error error = container->listZip(bytes, ""))
+    return error;
+  return container;
+}
+
+Error Container::mount(StringRef name) {
+  Expected<StringRef> bytes = read(name);
+  if (!bytes)
+    return bytes.takeError();
+  return listZip(*bytes, (name + "/").str());
+}
+
+Error Container::listZip(StringRef bytes, StringRef prefix) {
+  MemoryStream stream{bytes};
+  zlib_filefunc64_def callbacks = stream.callbacks();
+  unzFile zip = unzOpen2_64("", &callbacks);
+  if (!zip && !prefix.empty())
+    return damaged(prefix.drop_back() + " is not a zip archive");
+  if (!zip)
+    return badInput("is truncated: it begins as a zip archive, but its " + Twine(bytes.size()) +
+                    " bytes end before the table of contents. Copy or export it again");
+  scope_exit close([&] { unzClose(zip); });
+
+  std::vector<char> nameBuffer(UINT16_MAX + 1);
+  int status = unzGoToFirstFile(zip);
+  for (; status == UNZ_OK; status = unzGoToNextFile(zip)) {
+    unz_file_info64 info;
+    if (unzGetCurrentFileInfo64(zip, &info, nameBuffer.data(), nameBuffer.size(), nullptr, 0,
+                                nullptr, 0) != UNZ_OK)
+      break;
+    std::string name = (prefix + StringRef(nameBuffer.data(), info.size_filename)).str();
+    if (StringRef(name).ends_with("/"))
+      continue;
+    if (info.flag & 1)
+      return badInput("is encrypted");
+    bool deflated = info.compression_method == Z_DEFLATED;
+    if (!deflated && info.compression_method != 0)
+      return badInput("compresses " + name + " by zip method " + Twine(info.compression_method) +
+                      "; only stored and deflated files can be read");
+    if (unzOpenCurrentFile2(zip, nullptr, nullptr, /*raw=*/1) != UNZ_OK)
+      return damaged("the zip header of " + name + " is not where the table of contents says");
+    StringRef stored = bytes.substr(unzGetCurrentFileZStreamPos64(zip), info.compressed_size);
+    unzCloseCurrentFile(zip);
+    // Deflate cannot pack more than 1032 bytes into one.
+    bool sizesAgree = deflated ? info.uncompressed_size / 1032 <= stored.size()
+                               : info.uncompressed_size == stored.size();
+    if (stored.size() != info.compressed_size || !sizesAgree)
+      return damaged(name + " is shorter than the table of contents says");
+    Entry &entry = entries[name];
+    entry.size = info.uncompressed_size;
+    entry.checksum = info.crc;
+    entry.deflated = deflated;
+    entry.stored = stored;
+  }
+  if (status != UNZ_END_OF_LIST_OF_FILE)
+    return damaged("its zip table of contents cannot be read");
+  return Error::success();
+}
+
+Error Container::listFolder(StringRef path) {
+  // Deep enough for ROOT/data/weights/FILE; a mistyped path must not walk a whole disk.
+  constexpr int maxDepth = 3;
+  std::error_code failure;
+  for (sys::fs::recursive_directory_iterator it(path, failure), end; it != end && !failure;
+       it.increment(failure)) {
+    if (it.level() == maxDepth)
+      it.no_push();
+    ErrorOr<sys::fs::basic_file_status> status = it->status();
+    if (!status || status->type() != sys::fs::file_type::regular_file)
+      continue;
+    Entry &entry = entries[StringRef(it->path()).drop_front(path.size()).ltrim('/').str()];
+    entry.size = status->getSize();
+    entry.path = it->path();
+  }
+  return failure ? badInput("cannot be read: " + failure.message()) : Error::success();
+}
+
+std::vector<StringRef> Container::names() const {
+  std::vector<StringRef> result;
+  result.reserve(entries.size());
+  for (const auto &[name, entry] : entries)
+    result.emplace_back(name);
+  return result;
+}
+
+std::optional<uint64_t> Container::sizeOf(StringRef name) const {
+  auto found = entries.find(std::string_view(name));
+  return found == entries.end() ? std::nullopt : std::optional(found->second.size);
+}
+
+Expected<StringRef> Container::read(StringRef name) const {
+  auto found = entries.find(std::string_view(name));
+  if (found == entries.end())
+    return damaged(name + " is missing");
+  const Entry &entry = found->second;
+  std::scoped_lock lock(entry.mutex);
+  if (!entry.contents)
+    if (Error error = load(name, entry).moveInto(entry.contents))
+      return error;
+  return *entry.contents;
+}
+
+Expected<StringRef> Container::load(StringRef name, const Entry &entry) {
+  if (!entry.path.empty()) {
+    if (Error error = mapFile(entry.path).moveInto(entry.owned))
+      return error;
+  } else if (entry.deflated) {
+    auto buffer = WritableMemoryBuffer::getNewUninitMemBuffer(entry.size);
+    if (!buffer || !inflateExactly(entry.stored, buffer->getBuffer()))
+      return damaged(name + " cannot be decompressed");
+    entry.owned = std::move(buffer);
+  }
+  StringRef contents = entry.owned ? entry.owned->getBuffer() : entry.stored;
+  if (entry.checksum && crc32_z(0, contents.bytes_begin(), contents.size()) != entry.checksum)
+    return damaged(name + " does not match its checksum");
+  return contents;
+}
+
+} // namespace ingot::archive

@@ -1,0 +1,57 @@
+// What an open archive holds, whichever version of PyTorch laid it out.
+
+#ifndef INGOT_LIB_ARCHIVE_CONTENTS_H
+#define INGOT_LIB_ARCHIVE_CONTENTS_H
+
+#include "Container.h"
+#include "Json.h"
+#include "ingot/Archive/Archive.h"
+#include "ingot/Support/DType.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace ingot::archive {
+
+/// An element type by its number in archives.
+struct ElementType {
+  llvm::StringRef name;
+  int64_t bytes;
+  /// Nothing if ingot has no such type.
+  std::optional<DType> dtype;
+
+  static ElementType fromCode(Json code);
+};
+
+/// Where the elements of a parameter, buffer or constant lie.
+struct StoredTensor {
+  /// Empty if the archive has no data for it.
+  std::string file;
+  /// A tensor subclass, whose file is a pickle.
+  bool pickled = false;
+  llvm::SmallVector<int64_t> sizes, strides;
+  int64_t offset = 0;
+
+  bool isEmpty() const { return llvm::is_contained(sizes, 0); }
+  /// The number of elements from the start of the storage through its last one.
+  int64_t extent() const;
+  bool hasLayoutOf(const StoredTensor &other) const {
+    return sizes == other.sizes && strides == other.strides && offset == other.offset;
+  }
+};
+
+struct Archive::Contents {
+  std::unique_ptr<Container> container;
+  /// The folder that holds everything, with its slash.
+  std::string root;
+  JsonDocument program;
+  /// By the name that the graph's signature gives.
+  llvm::StringMap<StoredTensor> tensors;
+
+  uint64_t sizeOf(llvm::StringRef file) const {
+    return container->sizeOf(root + file.str()).value_or(0);
+  }
+};
+
+} // namespace ingot::archive
+
+#endif

@@ -1,0 +1,163 @@
+// The storages of one or more archives, as `prim.global`s.
+
+#include "Globals.h"
+
+#include "Errors.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/Sequence.h"
+
+using namespace llvm;
+
+namespace ingot::archive {
+
+std::optional<SmallVector<int64_t>> getDenseOrder(const StoredTensor &tensor) {
+  SmallVector<int64_t> order = to_vector(seq<int64_t>(std::ssize(tensor.sizes)));
+  auto isDense = [&] {
+    int64_t expected = 1;
+    for (int64_t axis : reverse(order)) {
+      if (tensor.sizes[axis] != 1 && tensor.strides[axis] != expected)
+        return false;
+      expected *= tensor.sizes[axis];
+    }
+    return tensor.offset == 0;
+  };
+  if (isDense())
+    return order;
+  auto key = [&](int64_t axis) { return std::pair(-tensor.strides[axis], axis); };
+  llvm::sort(order, [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  return isDense() ? std::optional(order) : std::nullopt;
+}
+
+int64_t Globals::Storage::extent() const {
+  int64_t extent = 0;
+  for (const Member &member : members)
+    extent = std::max(extent, member.tensor->extent());
+  return extent;
+}
+
+Globals::Globals(mlir::ModuleOp module, ArrayRef<std::string> functionNames)
+    : builder(module.getBodyRegion()) {
+  symbolNames.insert_range(functionNames);
+}
+
+Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const Program &program) {
+  archives.push_back(&archive);
+  const Archive::Contents &contents = archive.getContents();
+  MapVector<std::pair<StringRef, int>, Storage> storages;
+  for (const Lifted &input : program.lifted) {
+    auto found = contents.tensors.find(input.name);
+    std::optional<DType> dtype = ElementType::fromCode(program.metaOf(input.node)["dtype"]).dtype;
+    if (found == contents.tensors.end())
+      return archive.blame(damaged("it has no entry for " + input.kind + " '" + input.name + "'"));
+    const StoredTensor &tensor = found->second;
+    if (!dtype || tensor.pickled || tensor.file.empty() || tensor.isEmpty())
+      continue;
+    uint64_t needed = tensor.extent() * byteSize(*dtype), held = contents.sizeOf(tensor.file);
+    if (held < needed)
+      return archive.blame(damaged("'" + input.name + "' needs " + Twine(needed) + " bytes, and " +
+                                   tensor.file + " has " + Twine(held)));
+    auto key = std::pair(StringRef(tensor.file), static_cast<int>(*dtype));
+    storages.insert({key, {tensor.file, *dtype}})
+        .first->second.members.push_back({&input, &tensor});
+  }
+
+  StringMap<prim::GlobalOp> globals;
+  for (const Storage &storage : make_second_range(storages)) {
+    Expected<prim::GlobalOp> shared = findShared(storage);
+    if (!shared)
+      return shared.takeError();
+    prim::GlobalOp global = *shared ? *shared : create(storage);
+    for (const Member &member : storage.members) {
+      globals[member.input->node] = global;
+      list(global, member);
+    }
+  }
+  return globals;
+}
+
+/// Export numbers the tensors that it finds without a name, so their names mean nothing.
+static bool isAnonymous(StringRef name) { return name.contains("lifted_tensor_"); }
+
+Expected<prim::GlobalOp> Globals::findShared(const Storage &storage) {
+  prim::GlobalOp shared;
+  for (const Member &member : storage.members) {
+    auto found = owners.find(member.input->name);
+    if (found == owners.end() || isAnonymous(member.input->name))
+      continue;
+    Owner owner = found->second;
+    Expected<bool> same = isSame(storage, member, owner);
+    if (!same)
+      return same.takeError();
+    if (*same && (!shared || shared == owner.global))
+      shared = owner.global;
+    else if (member.input->kind != "constant")
+      return makeError(Fault::BadInput,
+                       "entry points share weights and state by name, but " + member.input->kind +
+                           " '" + member.input->name + "' differs between " +
+                           archives[owner.global.getArchive()]->getPath() + " and " +
+                           archives.back()->getPath() + " in its values, type or layout");
+  }
+  return shared;
+}
+
+Expected<bool> Globals::isSame(const Storage &storage, const Member &member, Owner owner) {
+  auto type = cast<prim::TensorType>(owner.global.getType());
+  if (type.getDType() != storage.dtype || type.getNumElements() != storage.extent() ||
+      !member.tensor->hasLayoutOf(*owner.tensor))
+    return false;
+  Expected<StringRef> theirs =
+      archives[owner.global.getArchive()]->getBytes(*owner.global.getFile());
+  if (!theirs)
+    return theirs.takeError();
+  Expected<StringRef> ours = archives.back()->getBytes(storage.file);
+  if (!ours)
+    return ours.takeError();
+  size_t bytes = storage.extent() * byteSize(storage.dtype);
+  return theirs->take_front(bytes) == ours->take_front(bytes);
+}
+
+prim::GlobalOp Globals::create(const Storage &storage) {
+  // A storage that one tensor fills takes that tensor's shape, so that using it needs no reshape.
+  int64_t extent = storage.extent();
+  sym::Shape shape = {extent};
+  for (const Member &member : reverse(storage.members))
+    if (auto order = getDenseOrder(*member.tensor); order && member.tensor->extent() == extent)
+      shape = map_to_vector<4>(*order,
+                               [&](int64_t axis) { return sym::Expr(member.tensor->sizes[axis]); });
+
+  const Member *named = find_if(
+      storage.members, [](const Member &member) { return member.input->kind != "constant"; });
+  StringRef stem = (named == storage.members.end() ? storage.members[0] : *named).input->name;
+  std::string name = stem.str();
+  for (int suffix = 1; !symbolNames.insert(name).second; ++suffix)
+    name = (stem + "#" + Twine(suffix)).str();
+
+  auto type = prim::TensorType::get(builder.getContext(), shape, storage.dtype);
+  return prim::GlobalOp::create(builder, builder.getUnknownLoc(), name, type, archives.size() - 1,
+                                builder.getStringAttr(storage.file), /*state=*/false,
+                                builder.getArrayAttr({}));
+}
+
+void Globals::list(prim::GlobalOp global, const Member &member) {
+  const StoredTensor &tensor = *member.tensor;
+  StringRef name = member.input->name;
+  if (!owners.try_emplace(name, Owner{global, &tensor}).second) {
+    if (owners[name].global == global || !global.getTensors()->empty())
+      return;
+    // A constant that merely has the name of another archive's.
+    name = global.getSymName();
+  } else if (isAnonymous(name) && !isAnonymous(global.getSymName())) {
+    return;
+  }
+  SmallVector<mlir::Attribute> tensors = to_vector(*global.getTensors());
+  tensors.push_back(builder.getDictionaryAttr({
+      {"name", builder.getStringAttr(name)},
+      {"sizes", builder.getDenseI64ArrayAttr(tensor.sizes)},
+      {"strides", builder.getDenseI64ArrayAttr(tensor.strides)},
+      {"offset", builder.getI64IntegerAttr(tensor.offset)},
+  }));
+  global.setTensorsAttr(builder.getArrayAttr(tensors));
+}
+
+} // namespace ingot::archive

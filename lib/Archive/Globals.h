@@ -1,0 +1,58 @@
+// The storages of one or more archives, as `prim.global`s.
+
+#ifndef INGOT_LIB_ARCHIVE_GLOBALS_H
+#define INGOT_LIB_ARCHIVE_GLOBALS_H
+
+#include "Program.h"
+#include "ingot/Dialect/Prim/Prim.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace ingot::archive {
+
+class Globals {
+public:
+  /// Globals are named so as not to clash with `functionNames`.
+  Globals(mlir::ModuleOp module, llvm::ArrayRef<std::string> functionNames);
+
+  /// Gives the global of each lifted input, by node. An input has none if it has no elements, no
+  /// data, or data of a kind that cannot be read.
+  llvm::Expected<llvm::StringMap<prim::GlobalOp>> add(const Archive &archive,
+                                                      const Program &program);
+
+private:
+  struct Member {
+    const Lifted *input;
+    const StoredTensor *tensor;
+  };
+  struct Storage {
+    llvm::StringRef file;
+    DType dtype;
+    llvm::SmallVector<Member, 1> members;
+
+    int64_t extent() const;
+  };
+  struct Owner {
+    prim::GlobalOp global;
+    const StoredTensor *tensor;
+  };
+
+  llvm::Expected<prim::GlobalOp> findShared(const Storage &storage);
+  llvm::Expected<bool> isSame(const Storage &storage, const Member &member, Owner owner);
+  prim::GlobalOp create(const Storage &storage);
+  void list(prim::GlobalOp global, const Member &member);
+
+  mlir::OpBuilder builder;
+  llvm::SmallVector<const Archive *> archives;
+  llvm::StringSet<> symbolNames;
+  /// By the name of a tensor in an archive added so far.
+  llvm::StringMap<Owner> owners;
+};
+
+/// The axes of `tensor` from outermost to innermost, if it fills the start of its storage.
+std::optional<llvm::SmallVector<int64_t>> getDenseOrder(const StoredTensor &tensor);
+
+} // namespace ingot::archive
+
+#endif

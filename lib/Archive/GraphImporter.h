@@ -1,0 +1,128 @@
+// Builds one function from an exported graph. Its methods are spread over Import.cpp (inputs and
+// outputs), Values.cpp (arguments and types), Calls.cpp (operators), Numbers.cpp (Python's own
+// arithmetic, and assertions) and Regions.cpp (higher-order operators).
+//
+// Import goes on past a node that it cannot handle, so as to report the rest too. Such a node's
+// results are Invalid items or null values, and whatever is built from those is in turn.
+
+#ifndef INGOT_LIB_ARCHIVE_GRAPHIMPORTER_H
+#define INGOT_LIB_ARCHIVE_GRAPHIMPORTER_H
+
+#include "Binding.h"
+#include "Problems.h"
+#include "Program.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace ingot::archive {
+
+class GraphImporter {
+public:
+  GraphImporter(const Archive &archive, Program &program, llvm::StringMap<prim::GlobalOp> globals,
+                Problems &problems, mlir::MLIRContext *context);
+
+  void importFunction(llvm::StringRef name, mlir::ModuleOp module);
+
+  /// Whether any call of a target such as "aten.add_.Tensor" can be imported.
+  static bool knowsTarget(llvm::StringRef target);
+
+private:
+  using Items = std::vector<Item>;
+  using Arguments = std::vector<NamedItem>;
+
+  /// The values of one graph, the outermost or a higher-order operator's.
+  struct Scope {
+    Json graph;
+    llvm::StringMap<Item> items;
+  };
+
+  // Import.cpp
+  void importInputs();
+  void importOutputs();
+  void importNodes();
+  /// Only a weight that the graph uses needs data.
+  Item importLifted(const Lifted &input);
+  mlir::Value referTo(prim::GlobalOp global, const StoredTensor &tensor, aten::TensorType type);
+
+  // Values.cpp
+  Item lookup(llvm::StringRef name);
+  Item readItem(Json argument);
+  Item readElement(llvm::StringRef tag, Json payload);
+  Arguments readArguments(Json node);
+  /// Null if it has been refused.
+  aten::TensorType readType(llvm::StringRef name);
+  /// The node's results, with lists spread out. Each is a tag and a name, which None lacks.
+  static llvm::SmallVector<std::pair<llvm::StringRef, llvm::StringRef>> resultsOf(Json node);
+  void define(llvm::StringRef name, Item item);
+  void defineResults(Json node, llvm::ArrayRef<Item> results);
+
+  // Calls.cpp
+  void importCall(Json node);
+  void importOperator(Json node, llvm::StringRef name, Arguments arguments);
+  void importForEach(Json node, llvm::StringRef baseName, const Arguments &arguments);
+  void importRebinding(Json node, const Item &self, mlir::Value result);
+  std::optional<BoundCall> resolve(llvm::StringRef name, const Arguments &arguments);
+  bool adjust(BoundCall &call, Json node, const Arguments &arguments);
+  void applyAutocast(BoundCall &call, aten::TensorType result);
+  aten::CallOp create(const BoundCall &call, llvm::ArrayRef<mlir::Type> results);
+  /// Calls a row with positional arguments. `result` is null for an operator without one.
+  mlir::Value emit(llvm::StringRef name, llvm::ArrayRef<Item> arguments, aten::TensorType result);
+  mlir::Value convert(mlir::Value tensor, DType dtype);
+  mlir::Value clone(mlir::Value tensor);
+
+  // Numbers.cpp
+  static bool isArithmetic(llvm::StringRef target);
+  void importArithmetic(Json node);
+  void importFolded(Json node, llvm::StringRef baseName, const Arguments &arguments);
+  /// What the archive records for a node's result, if it follows from the inputs' sizes.
+  std::optional<Item> recordedResult(Json node);
+  void require(const Item &condition, llvm::StringRef message);
+  /// A number or a tensor of one element, as a tensor of rank 0.
+  mlir::Value materialize(const Item &number, std::optional<DType> dtype = std::nullopt);
+  Item asScalar(mlir::Value tensor);
+
+  // Regions.cpp
+  static bool isKnownRegion(llvm::StringRef name);
+  void importRegion(Json node, llvm::StringRef name);
+  Items inlineGraph(Json argument, llvm::ArrayRef<Item> operands);
+  Items importCond(const Item &predicate, Json onTrue, Json onFalse, const Items &operands);
+  Items inlineBranch(mlir::Value taken, Json graph, const Items &operands);
+  Items unroll(Json body, Items carried, const Items &sliced, const Items &extra);
+
+  void refuse(const llvm::Twine &message, llvm::StringRef note = "");
+  void refuseOperator();
+  void reportDamage(const llvm::Twine &cause);
+  /// Of the current node, as users write it: "aten.linalg_eig".
+  llvm::StringRef operatorName() const;
+  mlir::Attribute integer(sym::Expr value) { return aten::getIntArgument(context, value); }
+  mlir::Attribute integers(llvm::ArrayRef<sym::Expr> values);
+  aten::TensorType denseType(llvm::ArrayRef<sym::Expr> shape, DType dtype) {
+    return aten::TensorType::get(context, shape, dtype);
+  }
+  void setOrigin(const Origin &next);
+
+  const Archive &archive;
+  Program &program;
+  llvm::StringMap<prim::GlobalOp> globals;
+  Problems &problems;
+  mlir::MLIRContext *context;
+  mlir::ImplicitLocOpBuilder builder;
+  mlir::func::FuncOp function;
+
+  Scope outermost;
+  Scope *scope = &outermost;
+  unsigned depth = 0;
+  Origin origin;
+  llvm::StringMap<const Lifted *> liftedByNode;
+  llvm::DenseMap<mlir::Operation *, mlir::Value> globalReferences;
+  /// The tensor objects that outlive a call: inputs, weights and state.
+  llvm::DenseSet<mlir::Value> persistent;
+  /// The type that an enclosing `torch.autocast` computes in.
+  std::optional<DType> autocast;
+  /// Inside `torch.cond`, a 0-d bool that says whether this branch is taken.
+  mlir::Value branchTaken;
+};
+
+} // namespace ingot::archive
+
+#endif

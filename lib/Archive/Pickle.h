@@ -1,0 +1,29 @@
+// Weights as torch 2.6 to 2.8 save them.
+//
+// A pickle is a program. This reader runs none of it: it recognizes the few functions that rebuild
+// a dictionary of plain tensors, records their arguments, and refuses any other by name.
+
+#ifndef INGOT_LIB_ARCHIVE_PICKLE_H
+#define INGOT_LIB_ARCHIVE_PICKLE_H
+
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/Error.h"
+
+#include <string>
+#include <vector>
+
+namespace ingot::archive {
+
+struct PickledTensor {
+  std::string name;
+  /// The file under `data/` that holds the storage; empty for a meta or fake tensor.
+  std::string storage;
+  int64_t offset = 0;
+  llvm::SmallVector<int64_t> sizes, strides;
+};
+
+llvm::Expected<std::vector<PickledTensor>> readPickledTensors(llvm::StringRef pickle);
+
+} // namespace ingot::archive
+
+#endif

@@ -1,0 +1,90 @@
+// An exported program's interface: its inputs and outputs, size symbols and guards.
+
+#ifndef INGOT_LIB_ARCHIVE_PROGRAM_H
+#define INGOT_LIB_ARCHIVE_PROGRAM_H
+
+#include "Contents.h"
+#include "ingot/Symbolic/Expr.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace ingot::archive {
+
+/// The name of the graph value that an argument such as `{"as_tensor": {"name": "x"}}` refers to.
+/// Empty for a literal.
+llvm::StringRef valueName(Json argument);
+
+/// One leaf of the arguments or of the results. docs/metadata.md describes the kinds.
+struct Leaf {
+  enum Kind { Tensor, Constant, Size, Scalar };
+
+  Kind kind;
+  /// Its argument in the graph, or a constant's literal.
+  Json argument;
+  /// For inputs.
+  std::string name = {};
+};
+
+/// A graph input that the archive itself supplies.
+struct Lifted {
+  llvm::StringRef node;
+  llvm::StringRef name;
+  llvm::StringRef kind; ///< "parameter", "buffer" or "constant"
+};
+
+/// After `run_decompositions`, a graph returns the new value of what it used to write.
+struct Mutation {
+  Json value;
+  llvm::StringRef targetNode;
+};
+
+struct Guard {
+  /// Nothing if the text could not be understood.
+  std::optional<sym::Expr> holds;
+  std::string text;
+};
+
+class Program {
+public:
+  static llvm::Expected<std::unique_ptr<Program>> read(const Archive &archive);
+
+  /// Reads `{"as_int": 4}`, `{"as_bool": true}` or `{"as_expr": ...}`. Gives nothing unless the
+  /// value follows from the sizes of the inputs.
+  std::optional<sym::Expr> readSize(Json size);
+  /// Also allows the symbols that stand for an example input's own strides.
+  std::optional<sym::Expr> readStride(Json stride);
+  /// Of a Tensor or Size input; nothing for a size that cannot be read.
+  llvm::SmallVector<std::optional<sym::Expr>> sizesOf(const Leaf &input);
+  Json metaOf(llvm::StringRef node) const { return graph["tensor_values"][node]; }
+
+  /// The `ingot.calling` attribute.
+  std::string describeCalling() const;
+
+  Json graph;
+  std::vector<Leaf> inputs, outputs;
+  std::vector<Lifted> lifted;
+  std::vector<Mutation> mutations;
+  std::vector<Guard> guards;
+  /// Those that the inputs' sizes mention, in order.
+  llvm::SetVector<sym::Expr> symbols;
+
+private:
+  explicit Program(Json root);
+
+  llvm::Error readInputs();
+  llvm::Error readOutputs();
+  void nameInputs();
+  void visitInputs(Json spec, llvm::ArrayRef<std::string> paths, size_t &next);
+  void readGuards();
+  std::optional<sym::Expr> symbolNamed(llvm::StringRef name);
+  std::optional<sym::Expr> inputAt(llvm::ArrayRef<std::string> path, std::optional<int64_t> axis);
+
+  Json root, callSignature;
+  llvm::StringMap<std::optional<sym::Expr>> formulas;
+  /// Positions in `inputs`, by each path that a guard may use, such as "/batch/ids".
+  llvm::StringMap<size_t> inputPaths;
+};
+
+} // namespace ingot::archive
+
+#endif

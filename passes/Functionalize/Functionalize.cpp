@@ -1,0 +1,347 @@
+// Steps through each function, keeping the current value of every storage.
+
+#include "ingot/Passes/Functionalize.h"
+
+#include "Storages.h"
+#include "ingot/Analysis/ViewOrigins.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/Sequence.h"
+
+using namespace mlir;
+
+namespace ingot {
+
+#define GEN_PASS_DEF_FUNCTIONALIZEPASS
+#include "ingot/Passes/Functionalize.h.inc"
+
+namespace functionalize {
+namespace {
+
+using aten::CallOp;
+using aten::referenceTypeOf;
+using prim::Tensor;
+
+class Functionalizer {
+public:
+  Functionalizer(func::FuncOp function, SymbolTable &symbols)
+      : function(function), symbols(symbols), origins(function),
+        builder(function.getLoc(), function.getBody()), storages(builder) {}
+
+  LogicalResult run();
+
+private:
+  /// A storage that outlives the call.
+  struct Persistent {
+    Value root;
+    /// The argument or `prim.read`, and the logical tensor within it.
+    Value target;
+    ViewMap layout;
+  };
+
+  void convertArgument(BlockArgument argument);
+  void convertGlobal(aten::GlobalOp global);
+  LogicalResult convertCall(CallOp call);
+  void convertReturn(func::ReturnOp terminator);
+
+  LogicalResult compute(CallOp call);
+  LogicalResult view(CallOp call, OpResult result);
+  LogicalResult scatter(CallOp call);
+  void copy(CallOp call);
+  void updateRunningStats(CallOp call);
+  FailureOr<ViewMap> getStridedMap(CallOp call, Value source, Sizes shape);
+  void finish(Value result, Tensor value);
+
+  func::FuncOp function;
+  SymbolTable &symbols;
+  ViewOrigins origins;
+  ImplicitLocOpBuilder builder;
+  Storages storages;
+  SmallVector<Persistent, 0> persistent;
+};
+
+LogicalResult Functionalizer::run() {
+  Block &body = function.front();
+  SmallVector<Operation *> original = llvm::to_vector(llvm::make_pointer_range(body));
+  unsigned references = body.getNumArguments();
+  for (unsigned i = 0; i < references; ++i)
+    convertArgument(body.getArgument(i));
+
+  for (Operation *op : original) {
+    builder.setInsertionPoint(op);
+    builder.setLoc(op->getLoc());
+    if (auto global = dyn_cast<aten::GlobalOp>(op))
+      convertGlobal(global);
+    else if (auto terminator = dyn_cast<func::ReturnOp>(op))
+      convertReturn(terminator);
+    else if (failed(convertCall(cast<CallOp>(op))))
+      return failure();
+  }
+
+  for (Operation *op : llvm::reverse(original))
+    op->erase();
+  body.eraseArguments(0, references);
+  function.setType(builder.getFunctionType(body.getArgumentTypes(), body.back().getOperandTypes()));
+  return success();
+}
+
+/// The caller passes a dense input as the example was laid out, and any other as contiguous.
+void Functionalizer::convertArgument(BlockArgument argument) {
+  aten::TensorType type = referenceTypeOf(argument);
+  SmallVector<int64_t> logical = llvm::to_vector(llvm::seq(type.getRank()));
+  SmallVector<int64_t> order = type.getDenseOrder().value_or(logical);
+  if (order != logical)
+    function.setArgAttr(argument.getArgNumber(), "ingot.order",
+                        builder.getDenseI64ArrayAttr(order));
+
+  sym::Shape physical = ViewMap::permute(type.getShape(), order).shape;
+  for (auto [position, axis] : llvm::enumerate(order))
+    logical[axis] = static_cast<int64_t>(position);
+  ViewMap layout = ViewMap::permute(physical, logical);
+
+  builder.setLoc(argument.getLoc());
+  Value buffer =
+      function.front().addArgument(type.getValueType().with(physical), argument.getLoc());
+  storages.addRoot(argument, layout.read({builder, buffer}).value());
+  persistent.push_back({argument, buffer, layout});
+}
+
+void Functionalizer::convertGlobal(aten::GlobalOp global) {
+  if (Value first = origins.getParent(global))
+    return storages.addAlias(global, first);
+  prim::TensorType type = global.getType().getValueType();
+  Value value = prim::ReadOp::create(builder, type, global.getGlobalAttr());
+  storages.addRoot(global, value);
+  persistent.push_back({global, value, ViewMap::reshape(type.getShape(), type.getShape())});
+  if (origins.isWrittenAfter(global, nullptr))
+    symbols.lookup<prim::GlobalOp>(global.getGlobal()).setState(true);
+}
+
+void Functionalizer::convertReturn(func::ReturnOp terminator) {
+  SmallVector<Value> results = llvm::map_to_vector(
+      terminator.getOperands(), [&](Value result) { return storages.read(result).value(); });
+  for (const auto &[root, target, layout] : persistent) {
+    if (!origins.isWrittenAfter(root, nullptr))
+      continue;
+    Tensor last = storages.read(root);
+    builder.setLoc(last.value().getLoc());
+    prim::WriteOp::create(builder, layout.write({builder, target}, last).value(), target);
+  }
+  func::ReturnOp::create(builder, terminator.getLoc(), results);
+}
+
+LogicalResult Functionalizer::convertCall(CallOp call) {
+  switch (call.getOperator().role) {
+  case aten::Role::Functional:
+  case aten::Role::InPlace:
+  case aten::Role::Out:
+    return compute(call);
+  case aten::Role::View:
+    return success(llvm::all_of(call->getResults(),
+                                [&](OpResult result) { return succeeded(view(call, result)); }));
+  case aten::Role::Scatter:
+    return scatter(call);
+  case aten::Role::Copy:
+    copy(call);
+    return success();
+  case aten::Role::Assert: {
+    std::optional<aten::Argument> message = call.findArg("assert_msg");
+    prim::AssertOp::create(builder, storages.read(call.getInputs()[0]).to(DType::Bool).value(),
+                           message ? message->string() : "an assertion in the model failed");
+    return success();
+  }
+  case aten::Role::Folded:
+    break;
+  }
+  llvm_unreachable("the verifier rejects folded operators");
+}
+
+/// Stores the value of a result in the tensor that the call writes, or else in a new storage.
+void Functionalizer::finish(Value result, Tensor value) {
+  Value target = origins.getParent(result);
+  if (!target)
+    return storages.addRoot(result, value.value());
+  storages.write(target, value);
+  storages.addAlias(result, target);
+}
+
+LogicalResult Functionalizer::compute(CallOp call) {
+  const aten::Operator &op = call.getOperator();
+  const aten::Operator &functional = op.functional ? *op.functional : op;
+  if (op.trait == aten::Trait::MayReturnInput && call.getInputs().size() == 1 &&
+      llvm::any_of(llvm::concat<Value>(call.getInputs(), ValueRange(call->getResults())),
+                   [&](Value tensor) { return origins.isWrittenAfter(tensor, call); }))
+    return emitError(call.getLoc())
+           << op.schema.qualifiedName() << " may return a view of its argument, and one of the two "
+           << "is written later, which is not supported. Clone its result";
+
+  // The operands of an `out=` form end with its outputs, which it does not read.
+  ValueRange inputs = call.getInputs();
+  if (op.role == aten::Role::Out)
+    inputs = inputs.drop_back(call->getNumResults());
+  SmallVector<Value> values =
+      llvm::map_to_vector(inputs, [&](Value input) { return storages.read(input).value(); });
+  SmallVector<Type> types = llvm::map_to_vector(call->getResults(), [&](Value result) -> Type {
+    Value target = origins.getParent(result);
+    return referenceTypeOf(target ? target : result).getValueType();
+  });
+  ArrayRef<Attribute> args = call.getArgs().getValue();
+  auto pure =
+      CallOp::create(builder, types, functional.name(), values,
+                     builder.getArrayAttr(args.take_front(functional.schema.arguments.size())));
+
+  if (op.trait == aten::Trait::UpdatesRunningStats && !call.getWrittenTensors().empty())
+    updateRunningStats(call);
+  for (auto [result, value] : llvm::zip(call->getResults(), pure->getResults()))
+    finish(result, {builder, value});
+  return success();
+}
+
+void Functionalizer::updateRunningStats(CallOp call) {
+  Tensor input = storages.read(call.arg(0).tensor());
+  input = input.to(computeType(input.dtype()));
+  // Instance norm takes each sample's statistics, and then their mean over the batch.
+  bool perSample = call.findArg("use_input_stats").has_value();
+  SmallVector<int64_t> axes = llvm::to_vector(llvm::seq<int64_t>(2, input.rank()));
+  if (!perSample)
+    axes.insert(axes.begin(), 0);
+  auto asFloat = [&](sym::Expr size) { return prim::scalar(builder, size).to(input.dtype()); };
+  sym::Expr count = 1;
+  for (int64_t axis : axes)
+    count = count * input.size(axis);
+  auto sum = [&](Tensor x) {
+    return prim::reduce(prim::Combiner::Sum, x, axes, /*keepAxes=*/true);
+  };
+  Tensor mean = sum(input) / asFloat(count);
+  Tensor variance = sum((input - mean) * (input - mean)) / asFloat(count - 1);
+
+  double momentum = call.arg("momentum").real();
+  for (auto [name, statistic] : {std::pair("running_mean", mean), {"running_var", variance}}) {
+    Value running = call.arg(name).tensor();
+    if (!running)
+      continue;
+    if (perSample)
+      statistic = prim::reduce(prim::Combiner::Sum, statistic, {0}) / asFloat(input.size(0));
+    Tensor old = storages.read(running);
+    Tensor updated =
+        old.to(input.dtype()) * (1 - momentum) + statistic.reshape(old.shape()) * momentum;
+    storages.write(running, updated.to(old.dtype()));
+  }
+}
+
+LogicalResult Functionalizer::view(CallOp call, OpResult result) {
+  aten::TensorType type = referenceTypeOf(result);
+  Value source = getViewSource(call, result.getResultNumber());
+  bool shares = origins.getParent(result) != nullptr;
+  aten::ViewKind kind = call.getOperator().view;
+  if (kind == aten::ViewKind::Bitcast) {
+    if (shares)
+      storages.addBitcast(result, source);
+    else
+      finish(result, reinterpret(storages.read(source), type.getShape(), type.getDType()));
+    return success();
+  }
+
+  FailureOr<ViewMap> map = kind == aten::ViewKind::Strided
+                               ? getStridedMap(call, source, type.getShape())
+                               : getViewMap(call, result.getResultNumber(),
+                                            referenceTypeOf(source).getShape(), type.getShape());
+  if (failed(map))
+    return failure();
+  if (kind == aten::ViewKind::Strided)
+    source = origins.getRoot(source);
+  if (shares)
+    storages.addView(result, source, *map);
+  else
+    finish(result, map->read(storages.read(source)).to(type.getDType()));
+  return success();
+}
+
+/// A map into the root of `source`, whose strides say where each element of the storage lies.
+FailureOr<ViewMap> Functionalizer::getStridedMap(CallOp call, Value source, Sizes shape) {
+  aten::TensorType root = referenceTypeOf(origins.getRoot(source));
+  std::optional<SmallVector<int64_t>> order = root.getDenseOrder();
+  std::optional<sym::Shape> first = storages.locate(source);
+  if (!order || !first)
+    return emitError(call.getLoc())
+           << call.getOperator().schema.qualifiedName() << " is not supported on "
+           << (order ? "a view with another dtype than its storage"
+                     : "an input or result with gaps or overlaps in its storage");
+
+  ViewMap physical = ViewMap::permute(root.getShape(), *order);
+  aten::Argument offset = call.arg("storage_offset");
+  sym::Expr start = offset.isNone()
+                        ? sym::linearize(prim::applyMap(*physical.inverse, *first), physical.shape)
+                        : offset.expr() - root.getOffset();
+  sym::Expr position = start, last = start;
+  for (auto [index, size, stride] :
+       llvm::zip(prim::axisVariables(shape), shape, call.arg("stride").exprs())) {
+    position = position + index * stride;
+    last = last + (size - 1) * stride;
+  }
+  sym::Expr inside = sym::isLessEqual(0, start) * sym::isLess(last, sym::product(physical.shape));
+  if (failed(requireOfSizes(call, sym::max(inside, sym::isEqual(sym::product(shape), 0)),
+                            "to stay within the tensor whose storage it reads")))
+    return failure();
+  return ViewMap{sym::Shape(shape),
+                 prim::applyMap(physical.map, sym::delinearize(position, physical.shape))};
+}
+
+LogicalResult Functionalizer::scatter(CallOp call) {
+  Value self = call.arg("self").tensor();
+  Tensor updates = storages.read(call.arg("src").tensor()).to(referenceTypeOf(self).getDType());
+  bool strided = call.getOperator().view == aten::ViewKind::Strided;
+  FailureOr<ViewMap> map =
+      strided ? getStridedMap(call, self, updates.shape())
+              : getViewMap(call, 0, referenceTypeOf(self).getShape(), updates.shape());
+  if (failed(map))
+    return failure();
+  if (!strided) {
+    finish(call->getResult(0), map->write(storages.read(self), updates));
+    return success();
+  }
+  // Eager copies the whole storage, writes to the copy, and views that as `self` views its own.
+  Value root = origins.getRoot(self);
+  Tensor before = storages.read(root);
+  storages.write(root, map->write(before, updates));
+  finish(call->getResult(0), storages.read(self));
+  storages.write(root, before);
+  return success();
+}
+
+void Functionalizer::copy(CallOp call) {
+  aten::TensorType type = referenceTypeOf(call.arg("self").tensor());
+  aten::Argument source = call.arg("src");
+  Tensor value;
+  if (source.tensor())
+    value = storages.read(source.tensor());
+  else if (source.isFloat())
+    value = prim::full(builder, {}, DType::F64, source.real());
+  else
+    value = prim::scalar(builder, source.expr());
+  value = value.to(type.getDType());
+  finish(call->getResult(0), ViewMap::broadcast(value.shape(), type.getShape()).read(value));
+}
+
+/// Whether the function still holds references, and nothing but the aten dialect on them.
+bool needsConversion(func::FuncOp function) {
+  auto isReference = [](Type type) { return isa<aten::TensorType>(type); };
+  return !function.isExternal() && llvm::all_of(function.getArgumentTypes(), isReference) &&
+         llvm::all_of(function.front(), [&](Operation &op) {
+           return isa<CallOp, aten::GlobalOp, func::ReturnOp>(op) &&
+                  llvm::all_of(op.getResultTypes(), isReference);
+         });
+}
+
+struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (needsConversion(function) && failed(Functionalizer(function, symbols).run()))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace functionalize
+} // namespace ingot
