@@ -1,0 +1,8 @@
+add_executable(ingot
+  Bench.cpp Compile.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp Session.cpp)
+target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)
+# Header-only, so that the command stays one self-contained file.
+target_compile_definitions(ingot PRIVATE FMT_HEADER_ONLY INGOT_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(ingot PRIVATE
+  <CLI/CLI.hpp> <nlohmann/json.hpp> <llvm/Support/Error.h> <llvm/Support/FormatVariadic.h>
+  <mlir/IR/Types.h>)

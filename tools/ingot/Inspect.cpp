@@ -1,0 +1,206 @@
+// `ingot inspect`
+
+#include "Commands.h"
+#include "Output.h"
+
+#include "ingot/Archive/Description.h"
+#include "ingot/Link/Metadata.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace llvm;
+
+namespace ingot::cli {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+struct Options {
+  std::string path;
+  bool json = false, all = false;
+};
+
+// An archive is described with the keys of a library's metadata, so one printer serves both.
+
+Json toJson(const archive::Description::Tensor &tensor) {
+  Json shape = Json::array();
+  for (const std::string &size : tensor.shape) {
+    int64_t fixed;
+    shape.push_back(to_integer(size, fixed, 10) ? Json(fixed) : Json(size));
+  }
+  return {{"name", tensor.name}, {"dtype", tensor.dtype}, {"shape", shape}};
+}
+
+Json toJson(const archive::Description &archive) {
+  Json entry = {{"name", "forward"},        {"inputs", Json::array()},
+                {"outputs", Json::array()}, {"constants", Json::array()},
+                {"symbols", Json::array()}, {"guards", archive.guards}};
+  for (const auto &input : archive.inputs)
+    entry["inputs"].push_back(toJson(input));
+  for (const auto &output : archive.outputs)
+    entry["outputs"].push_back(toJson(output));
+  for (const auto &[name, literal] : archive.constantInputs)
+    entry["constants"].push_back({{"name", name}, {"value", literal}});
+  for (const auto &symbol : archive.symbols)
+    entry["symbols"].push_back({{"name", symbol.name},
+                                {"min", symbol.min},
+                                {"max", symbol.max ? Json(*symbol.max) : Json()}});
+
+  Json weights = Json::array(), operators = Json::array();
+  for (const auto &weight : archive.weights) {
+    weights.push_back(toJson(weight));
+    weights.back().update({{"kind", weight.kind}, {"bytes", weight.bytes}});
+  }
+  for (const auto &op : archive.operators)
+    operators.push_back({{"name", op.name}, {"calls", op.calls}, {"supported", op.supported}});
+  return {{"torch_version", archive.torchVersion},
+          {"schema_version", archive.schemaVersion},
+          {"weight_bytes", archive.weightBytes},
+          {"entries", Json::array({entry})},
+          {"weights", weights},
+          {"operators", operators}};
+}
+
+Expected<Json> describeArchive(StringRef path) {
+  auto opened = archive::Archive::open(path);
+  if (!opened)
+    return opened.takeError();
+  Expected<archive::Description> description = archive::describe(**opened);
+  if (!description)
+    return description.takeError();
+  return toJson(*description);
+}
+
+Expected<Json> describeLibrary(StringRef path) {
+  Expected<std::string> metadata = readMetadata(path);
+  if (!metadata)
+    return metadata.takeError();
+  return Json::parse(*metadata);
+}
+
+std::string text(const Json &value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string bytesText(const Json &size) {
+  if (!size.is_number())
+    return text(size) + " bytes";
+  double amount = size;
+  const char *unit = nullptr;
+  for (const char *next : {"KiB", "MiB", "GiB"})
+    if (amount >= 1024)
+      std::tie(amount, unit) = std::pair(amount / 1024, next);
+  return unit ? formatv("{0:f1} {1}", amount, unit).str() : text(size) + " bytes";
+}
+
+std::string listText(const Json &list) { return "[" + join(map_range(list, text), ", ") + "]"; }
+
+std::string typeText(const Json &tensor) {
+  std::string result = text(tensor.at("dtype")) + listText(tensor.at("shape"));
+  if (tensor.contains("order") && !is_sorted(tensor.at("order")))
+    result += ", stored in axis order " + listText(tensor.at("order"));
+  return result + (tensor.value("written", false) ? ", mutated" : "");
+}
+
+void printEntry(const Json &entry) {
+  Table rows;
+  for (const Json &input : entry.at("inputs"))
+    rows.push_back({"input", text(input.at("name")), typeText(input)});
+  for (const Json &constant : entry.value("constants", Json::array()))
+    rows.push_back({"constant", text(constant.at("name")), text(constant.at("value"))});
+  for (const Json &output : entry.at("outputs"))
+    rows.push_back({"output", text(output.at("name")), typeText(output)});
+  for (const Json &symbol : entry.at("symbols")) {
+    const Json &max = symbol.at("max");
+    rows.push_back({"size", text(symbol.at("name")),
+                    text(symbol.at("min")) + (max.is_null() ? " or more" : " to " + text(max))});
+  }
+  for (const Json &guard : entry.at("guards"))
+    rows.push_back({"guard", "", text(guard)});
+  if (entry.contains("workspace"))
+    rows.push_back({"workspace", "", bytesText(entry.at("workspace"))});
+  outs() << "\nentry " << text(entry.at("name")) << '\n';
+  printTable(rows);
+}
+
+void printTensors(StringRef title, const Json &tensors, const Json &bytes, bool list) {
+  outs() << formatv("\n{0}: {1} tensors, {2}\n", title, tensors.size(), bytesText(bytes));
+  Table rows;
+  for (const Json &tensor : tensors)
+    rows.push_back({text(tensor.at("name")), typeText(tensor), bytesText(tensor.at("bytes"))});
+  if (list)
+    printTable(rows);
+}
+
+void printOperators(const Json &operators, bool all) {
+  outs() << formatv("\noperators: {0}\n", operators.size());
+  Table rows;
+  for (const Json &op : operators)
+    if (bool supported = op.at("supported"); all || !supported)
+      rows.push_back({text(op.at("name")), text(op.at("calls")), supported ? "" : "not supported"});
+  printTable(rows);
+}
+
+void printKernels(const Json &kernels, bool all) {
+  outs() << formatv("\nkernels: {0} launches\n", kernels.size());
+  Table rows;
+  std::map<std::string, int> kinds;
+  for (const Json &kernel : kernels) {
+    ++kinds[text(kernel.at("kind"))];
+    const Json &origins = kernel.at("origins");
+    rows.push_back({text(kernel.at("kind")), text(kernel.at("name")),
+                    origins.empty() ? "" : text(origins.front().at("module"))});
+  }
+  if (!all) {
+    rows.clear();
+    for (const auto &[kind, count] : kinds)
+      rows.push_back({kind, std::to_string(count)});
+  }
+  printTable(rows);
+}
+
+void printSummary(const Json &info, bool isLibrary, bool all) {
+  if (isLibrary)
+    outs() << formatv("library {0} for {1}, compiled by ingot {2}\n", text(info.at("name")),
+                      text(info.at("target")), text(info.at("compiler_version")));
+  else
+    outs() << formatv("archive from torch {0}, schema {1}\n", text(info.at("torch_version")),
+                      text(info.at("schema_version")));
+  for (const Json &entry : info.at("entries"))
+    printEntry(entry);
+  printTensors("weights", info.at("weights"), info.at("weight_bytes"), all);
+  if (!isLibrary)
+    return printOperators(info.at("operators"), all);
+  if (!info.at("state").empty())
+    printTensors("state", info.at("state"), info.at("state_bytes"), all);
+  printKernels(info.at("kernels"), all);
+}
+
+Error run(const Options &options) try {
+  auto file = MemoryBuffer::getFile(options.path, false, /*RequiresNullTerminator=*/false);
+  bool isLibrary = file && (*file)->getBuffer().starts_with("\177ELF");
+  Expected<Json> info = isLibrary ? describeLibrary(options.path) : describeArchive(options.path);
+  if (!info)
+    return info.takeError();
+  if (options.json)
+    printJson(*info);
+  else
+    printSummary(*info, isLibrary, options.all);
+  return Error::success();
+} catch (const Json::exception &problem) {
+  return badInput(options.path + ": its metadata is damaged: " + problem.what());
+}
+
+} // namespace
+
+Action defineInspect(CLI::App &command) {
+  auto options = std::make_shared<Options>();
+  command.add_option("file", options->path, "A .pt2 archive or a compiled library")->required();
+  command.add_flag("--all", options->all, "List every weight, and every operator or kernel");
+  command.add_flag("--json", options->json, "Print everything as JSON");
+  return [options] { return run(*options); };
+}
+
+} // namespace ingot::cli

@@ -1,0 +1,110 @@
+// The `ingot` command: parses the command line, and turns failures into messages and statuses.
+
+#include "Commands.h"
+
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/PrettyStackTrace.h"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+using namespace llvm;
+using namespace ingot;
+using namespace ingot::cli;
+
+namespace {
+
+struct Command {
+  const char *name;
+  const char *summary;
+  Action (*define)(CLI::App &);
+};
+
+constexpr Command commands[] = {
+    {"compile", "Compile .pt2 archives into a shared library and its header", defineCompile},
+    {"run", "Run a library on tensors from files", defineRun},
+    {"inspect", "Describe an archive or a library", defineInspect},
+    {"bench", "Time a library", defineBench},
+    {"ops", "List the operators that ingot supports", defineOps},
+};
+
+int fail(Fault fault, StringRef text) {
+  // A message that points into the model brings its own prefix.
+  bool prefixed = text.split('\n').first.contains("error: ");
+  spdlog::error("{}{}", prefixed ? "" : "ingot: error: ", text.rtrim('\n').str());
+  return static_cast<int>(fault);
+}
+
+int report(Error error) {
+  int status = 0;
+  handleAllErrors(
+      std::move(error), [&](const UserError &cause) { status = fail(cause.fault, cause.text); },
+      [&](const ErrorInfoBase &cause) {
+        status = fail(Fault::Unsupported, "ingot: internal error: " + cause.message());
+      });
+  return status;
+}
+
+Error flushResults() {
+  outs().flush();
+  std::error_code code = outs().error();
+  outs().clear_error();
+  // A reader such as `head` may leave early.
+  if (!code || code == std::errc::broken_pipe)
+    return Error::success();
+  return makeError(Fault::Environment, "cannot write to stdout: " + code.message());
+}
+
+[[noreturn]] void outOfMemory(void *, const char *, bool) {
+  errs() << "ingot: error: out of memory\n";
+  std::_Exit(static_cast<int>(Fault::Environment));
+}
+
+} // namespace
+
+void cli::note(const Twine &text) { spdlog::info("ingot: {}", text.str()); }
+void cli::trace(const Twine &text) { spdlog::debug("ingot: {}", text.str()); }
+
+int main(int argc, char **argv) {
+  InitLLVM llvm(argc, argv, /*InstallPipeSignalExitHandler=*/false);
+  setBugReportMsg("ingot crashed. This is a bug: please report it with the text below.\n");
+  install_bad_alloc_error_handler(outOfMemory);
+  // A write that fails should be reported like any other, not end the process.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("ingot"));
+  spdlog::set_pattern("%v");
+
+  CLI::App app("Compiles exported PyTorch models into shared libraries.", "ingot");
+  app.set_version_flag("--version", "ingot " INGOT_VERSION);
+  app.require_subcommand(0, 1);
+  std::vector<std::pair<CLI::App *, Action>> actions;
+  for (const Command &command : commands) {
+    CLI::App *parser = app.add_subcommand(command.name, command.summary);
+    actions.emplace_back(parser, command.define(*parser));
+    parser->add_flag_callback(
+        "-q,--quiet", [] { spdlog::set_level(spdlog::level::err); }, "Print no notes");
+    parser->add_flag_callback(
+        "-v,--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Print times too");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError &error) {
+    std::vector<CLI::App *> chosen = app.get_subcommands();
+    std::string command = chosen.empty() ? "ingot" : "ingot " + chosen.front()->get_name();
+    return fail(Fault::BadInput, fmt::format("{} (see `{} --help`)", error.what(), command));
+  }
+
+  for (auto &[parser, action] : actions)
+    if (parser->parsed()) {
+      Error result = action();
+      return report(joinErrors(std::move(result), flushResults()));
+    }
+  errs() << app.help();
+  return static_cast<int>(Fault::BadInput);
+}

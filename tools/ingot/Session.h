@@ -1,0 +1,78 @@
+// One entry point of a library, driven through the public C interface. `run` and `bench` share it.
+
+#ifndef INGOT_TOOLS_INGOT_SESSION_H
+#define INGOT_TOOLS_INGOT_SESSION_H
+
+#include "Commands.h"
+
+#include "ingot/TensorFile/TensorFile.h"
+#include "ingot/ingot.h"
+
+#include <deque>
+
+namespace ingot::cli {
+
+struct SessionOptions {
+  std::string library, entry;
+  /// FILE, or NAME=FILE for a file of one tensor.
+  std::vector<std::string> inputs;
+  int threads = 0, device = 0;
+  bool noGraphs = false;
+
+  void declare(CLI::App &command);
+};
+
+DType dtypeOf(const ingot_tensor_info &info);
+
+class Session {
+public:
+  static llvm::Expected<std::unique_ptr<Session>> open(const SessionOptions &options);
+  Session(const Session &) = delete;
+  ~Session();
+
+  const ingot_model_info &info() const { return *api->info; }
+  const ingot_entry_info &entry() const { return *chosen; }
+  llvm::ArrayRef<const ingot_tensor_info *> inputInfos() const {
+    return {chosen->inputs, chosen->num_inputs};
+  }
+
+  /// The entry's inputs in order, from the files in `sources`. Other tensors there are ignored.
+  llvm::Expected<std::vector<HostTensor>> readInputs(llvm::ArrayRef<std::string> sources) const;
+
+  /// Checks the inputs, copies them to the model's device, and makes room for the outputs.
+  llvm::Error bind(std::vector<HostTensor> tensors);
+  /// Makes `calls` calls on the bound tensors, and waits for them.
+  llvm::Error run(int64_t calls = 1);
+
+  llvm::Expected<std::vector<HostTensor>> readOutputs();
+  /// The inputs that the model writes to, and its state.
+  llvm::Expected<std::vector<HostTensor>> readMutations();
+
+private:
+  /// The storage behind a DLTensor's pointers.
+  struct Layout {
+    std::vector<int64_t> shape, strides;
+  };
+
+  Session() = default;
+  llvm::Error loadLibrary(llvm::StringRef path);
+  llvm::Error chooseEntry(llvm::StringRef name);
+  DLTensor describe(DType dtype, llvm::ArrayRef<int64_t> shape, const ingot_tensor_info &info);
+  llvm::Error allocate(DLTensor &tensor, const ingot_tensor_info &info);
+  llvm::Expected<HostTensor> download(const DLTensor &tensor, const ingot_tensor_info &info);
+  llvm::Error check(ingot_status status) const;
+
+  const ingot_api *api = nullptr;
+  const ingot_entry_info *chosen = nullptr;
+  ingot_model *model = nullptr;
+  ingot_context *context = nullptr;
+  DLDevice device{};
+  ingot_error failure{};
+  std::vector<DLTensor> inputs, outputs;
+  std::deque<Layout> layouts;
+  std::vector<void *> allocations;
+};
+
+} // namespace ingot::cli
+
+#endif
