@@ -9,7 +9,7 @@ from . import _abi
 from ._calling import Calling
 from ._errors import InputError
 from ._launch import Launcher
-from ._library import Library, TensorInfo, read_tensor_infos
+from ._library import Library, read_tensor_infos
 from ._tensors import HOST, Device, Framework, describe, framework_of
 
 
@@ -43,7 +43,13 @@ class Model:
         self.name: str = info.name.decode()
         self.target: str = info.target.decode()
         self.metadata: dict[str, Any] = json.loads(info.metadata)
-        self._states = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
+        self._storages = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
+        # The C interface copies whole storages, and several buffers may be views of one.
+        self._buffers = {
+            view["name"]: (storage["name"], view)
+            for storage in self.metadata["state"]
+            for view in storage["tensors"]
+        }
         self._entries: dict[str, Entry] = {}
         for index, described in enumerate(self.metadata["entries"]):
             entry = Entry(Launcher(library, info.entries[index].contents), described["calling"])
@@ -66,35 +72,37 @@ class Model:
     def state(self) -> dict[str, Any]:
         """A copy of every buffer that the model writes, by name."""
         framework = framework_of([])
-        device = HOST if framework.host_only else self._library.device
-        values = {}
         with self._library.lock:
-            for name, info in self._states.items():
-                values[name] = framework.empty(info.shape, info.order, info.dtype, device)
-                self._transfer(self._library.api.state_read, info, framework, values[name], device)
-        return values
+            copies = {name: self._read(name, framework) for name in self._storages}
+        return {
+            name: framework.view(copies[storage], view["shape"], view["strides"], view["offset"])
+            for name, (storage, view) in self._buffers.items()
+        }
 
     def load_state(self, values: Mapping[str, Any]) -> None:
-        """Overwrites the named states. If one of them is refused, none changes."""
-        copies = []
-        for name, value in values.items():
-            if name not in self._states:
-                raise InputError(f"there is no state '{name}'; the model has {list(self._states)}")
-            info, framework = self._states[name], framework_of([value])
-            tensor = framework.adopt(value, name, written=False)
-            layout = framework.layout(tensor, name)
-            if (layout.dtype, layout.shape) != (info.dtype, info.shape):
-                raise InputError(
-                    f"the state '{name}' must be {info.dtype}{list(info.shape)}, "
-                    f"not {layout.dtype}{list(layout.shape)}"
-                )
-            device = layout.device if layout.device == self._library.device else HOST
-            copy = framework.empty(info.shape, info.order, info.dtype, device)
-            framework.copy(copy, tensor)
-            copies.append((info, framework, copy, device))
+        """Overwrites the named buffers. If one of them is refused, none changes."""
+        framework = framework_of(list(values.values()))
+        copies: dict[str, Any] = {}
         with self._library.lock:
-            for transfer in copies:
-                self._transfer(self._library.api.state_write, *transfer)
+            for name, value in values.items():
+                if name not in self._buffers:
+                    raise InputError(f"there is no state '{name}', only {list(self._buffers)}")
+                storage, view = self._buffers[name]
+                tensor = framework.adopt(value, name, written=False)
+                layout, dtype = framework.layout(tensor, name), self._storages[storage].dtype
+                if (layout.dtype, list(layout.shape)) != (dtype, view["shape"]):
+                    raise InputError(
+                        f"the state '{name}' must be {dtype}{view['shape']}, "
+                        f"not {layout.dtype}{list(layout.shape)}"
+                    )
+                if storage not in copies:
+                    copies[storage] = self._read(storage, framework)
+                part = framework.view(
+                    copies[storage], layout.shape, view["strides"], view["offset"]
+                )
+                framework.copy(part, tensor)
+            for storage, copy in copies.items():
+                self._transfer(self._library.api.state_write, storage, framework, copy)
 
     def reset_state(self) -> None:
         """Gives every state the value it had at export."""
@@ -102,14 +110,26 @@ class Model:
         with library.lock:
             library.call(library.api.state_reset, library.context, None, None)
 
-    def _transfer(
-        self, function: Any, info: TensorInfo, framework: Framework, tensor: Any, device: Device
-    ) -> None:
+    def _state_device(self, framework: Framework) -> Device:
+        return HOST if framework.host_only else self._library.device
+
+    def _read(self, storage: str, framework: Framework) -> Any:
+        info = self._storages[storage]
+        copy = framework.empty(info.shape, info.order, info.dtype, self._state_device(framework))
+        self._transfer(self._library.api.state_read, storage, framework, copy)
+        return copy
+
+    def _transfer(self, function: Any, storage: str, framework: Framework, tensor: Any) -> None:
+        library, info, device = (
+            self._library,
+            self._storages[storage],
+            self._state_device(framework),
+        )
         argument = _abi.DLTensor(framework.address(tensor))
         describe(argument, info.dtype, info.shape, info.order, device)
-        library = self._library
-        stream = framework.stream(device)
-        library.call(function, library.context, info.name.encode(), argument, stream)
+        library.call(
+            function, library.context, storage.encode(), argument, framework.stream(device)
+        )
 
     def synchronize(self) -> None:
         """Waits for queued GPU work, and raises FaultError if a kernel met bad data."""

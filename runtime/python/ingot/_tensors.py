@@ -82,6 +82,9 @@ class Framework(Protocol):
     def empty(self, shape: Sequence[int], order: Sequence[int], dtype: str, device: Device) -> Any:
         """A dense tensor whose axes lie in memory in `order`."""
 
+    def view(self, tensor: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        """A view of the memory of a tensor from `empty`. Strides and offset count elements."""
+
     def copy(self, target: Any, source: Any) -> None: ...
 
     def mark_written(self, tensor: Any) -> None: ...
@@ -132,6 +135,11 @@ class Numpy:
         stored = self._numpy.empty([shape[axis] for axis in order], dtype)
         return stored.transpose([order.index(axis) for axis in range(len(order))])
 
+    def view(self, tensor: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        size, memory = tensor.itemsize, tensor.ravel("K").view("uint8")
+        steps = [stride * size for stride in strides]
+        return self._numpy.ndarray(shape, tensor.dtype, memory, offset * size, steps)
+
     def copy(self, target: Any, source: Any) -> None:
         self._numpy.copyto(target, source)
 
@@ -179,6 +187,9 @@ class Torch:
         if _is_identity(order):
             return self._torch.empty(shape, dtype=element, device=where)
         return self._torch.empty_permuted(shape, order, dtype=element, device=where)
+
+    def view(self, tensor: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return tensor.as_strided(shape, strides, offset)
 
     def copy(self, target: Any, source: Any) -> None:
         with self._torch.no_grad():
