@@ -1,0 +1,42 @@
+// The plan dialect. PlanOps.td documents the operations.
+
+#ifndef INGOT_DIALECT_PLAN_PLAN_H
+#define INGOT_DIALECT_PLAN_PLAN_H
+
+#include "ingot/Dialect/Prim/Prim.h"
+
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+
+#include "ingot/Dialect/Plan/PlanDialect.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ingot/Dialect/Plan/PlanAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ingot/Dialect/Plan/PlanTypes.h.inc"
+#define GET_OP_CLASSES
+#include "ingot/Dialect/Plan/PlanOps.h.inc"
+
+namespace ingot::plan {
+
+/// Of slices, weights and state, in bytes.
+constexpr int64_t kAlignment = 256;
+
+/// An entry's inputs and outputs, by index.
+llvm::SmallVector<InputOp> getInputs(EntryOp entry);
+llvm::SmallVector<OutputOp> getOutputs(EntryOp entry);
+
+/// The first and last operation that touch a buffer, directly or through a descriptor, as
+/// positions in the entry.
+struct Lifetime {
+  int64_t first;
+  int64_t last;
+};
+
+/// Buffers that nothing touches are left out.
+llvm::DenseMap<mlir::Value, Lifetime> computeLifetimes(EntryOp entry);
+
+/// The pairs of indices whose lifetimes meet, in time proportional to their number.
+llvm::SmallVector<std::pair<size_t, size_t>> findLiveTogether(llvm::ArrayRef<Lifetime> lifetimes);
+
+} // namespace ingot::plan
+
+#endif

@@ -1,0 +1,36 @@
+// The passes that end in the plan dialect.
+
+#ifndef INGOT_PASSES_PLAN_TD
+#define INGOT_PASSES_PLAN_TD
+
+include "mlir/Pass/PassBase.td"
+
+def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
+  let summary = "Place every allocation in the workspace, reusing memory by liveness";
+  let description = [{
+    Needs entries that have `plan.alloc`s and no `plan.slice`s yet. Guarantees that no `plan.alloc`
+    is left, and that slices which are live together do not overlap at any size. Numerics are
+    unchanged.
+
+    Allocations whose sizes are constant multiples of one expression share an arena, and are packed
+    by those constants. The packing is then equally tight at every size, and needs no upper bound
+    on any symbol.
+
+    ```mlir
+    %a = plan.alloc #prim.expr<"1024*s0">   // launches 0 and 1
+    %b = plan.alloc #prim.expr<"512*s0">    // launches 1 and 2
+    %c = plan.alloc #prim.expr<"768*s0">    // launches 2 and 3
+    ```
+
+    becomes
+
+    ```mlir
+    %a = plan.slice 0 to 1024 times <"s0">
+    %b = plan.slice 1024 to 1536 times <"s0">
+    %c = plan.slice 0 to 768 times <"s0">
+    ```
+  }];
+  let dependentDialects = ["::ingot::plan::PlanDialect"];
+}
+
+#endif

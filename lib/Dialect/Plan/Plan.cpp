@@ -1,0 +1,225 @@
+#include "ingot/Dialect/Plan/Plan.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using ingot::prim::parseExpr;
+using ingot::prim::parseExprs;
+using ingot::prim::printExpr;
+using ingot::prim::printExprs;
+
+#include "ingot/Dialect/Plan/PlanDialect.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ingot/Dialect/Plan/PlanAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ingot/Dialect/Plan/PlanTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "ingot/Dialect/Plan/PlanOps.cpp.inc"
+
+namespace ingot::plan {
+
+void PlanDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "ingot/Dialect/Plan/PlanAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "ingot/Dialect/Plan/PlanTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "ingot/Dialect/Plan/PlanOps.cpp.inc"
+      >();
+}
+
+LogicalResult GridAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               ArrayRef<sym::Expr> blocks, int64_t threads, int64_t sharedBytes,
+                               int64_t cluster, int64_t blocksPerProcessor) {
+  if (blocks.size() != 3)
+    return emitError() << "a grid has 3 sizes, got " << blocks.size();
+  if (threads < 1 || threads > 1024)
+    return emitError() << "a block has 1 to 1024 threads, got " << threads;
+  if (cluster < 1 || cluster > 8)
+    return emitError() << "a cluster has 1 to 8 blocks, got " << cluster;
+  if (blocks[0].constant().value_or(0) % cluster != 0)
+    return emitError() << blocks[0].str() << " blocks do not form whole clusters of " << cluster;
+  if (sharedBytes < 0 || blocksPerProcessor < 0)
+    return emitError() << "shared bytes and blocks per processor cannot be negative";
+  return success();
+}
+
+//===- Entries
+//---------------------------------------------------------------------------------===//
+
+void EntryOp::build(OpBuilder &builder, OperationState &state, StringRef name, ArrayAttr guards,
+                    StringAttr calling) {
+  Properties &properties = state.getOrAddProperties<Properties>();
+  properties.sym_name = builder.getStringAttr(name);
+  properties.guards = guards;
+  properties.calling = calling;
+  state.addRegion()->emplaceBlock();
+}
+
+template <typename OpType>
+static SmallVector<OpType> byIndex(EntryOp entry) {
+  SmallVector<OpType> ops(entry.getOps<OpType>());
+  llvm::stable_sort(ops, [](OpType a, OpType b) { return a.getIndex() < b.getIndex(); });
+  return ops;
+}
+
+SmallVector<InputOp> getInputs(EntryOp entry) { return byIndex<InputOp>(entry); }
+SmallVector<OutputOp> getOutputs(EntryOp entry) { return byIndex<OutputOp>(entry); }
+
+template <typename OpType>
+static LogicalResult verifyIndices(EntryOp entry) {
+  for (auto [expected, op] : llvm::enumerate(byIndex<OpType>(entry)))
+    if (op.getIndex() != expected)
+      return op.emitOpError() << "has index " << op.getIndex() << ", expected " << expected;
+  return success();
+}
+
+static LogicalResult verifySlicesApart(EntryOp entry) {
+  const DenseMap<Value, Lifetime> lifetimeOf = computeLifetimes(entry);
+  SmallVector<SliceOp> slices;
+  SmallVector<Lifetime> lifetimes;
+  for (SliceOp slice : entry.getOps<SliceOp>()) {
+    if (auto found = lifetimeOf.find(slice); found != lifetimeOf.end()) {
+      slices.push_back(slice);
+      lifetimes.push_back(found->second);
+    }
+  }
+  for (auto [i, j] : findLiveTogether(lifetimes)) {
+    SliceOp a = slices[i];
+    SliceOp b = slices[j];
+    if (a.getScale() != b.getScale() ||
+        std::max(a.getBegin(), b.getBegin()) >= std::min(a.getEnd(), b.getEnd()))
+      continue;
+    InFlightDiagnostic error = b.emitOpError("overlaps a slice that is live at the same time");
+    error.attachNote(a.getLoc()) << "that slice is " << a.getBegin() << " to " << a.getEnd();
+    return error;
+  }
+  return success();
+}
+
+LogicalResult EntryOp::verifyRegions() {
+  if (ArrayAttr guards = getGuardsAttr())
+    for (auto guard : guards.getAsRange<DictionaryAttr>())
+      if (!guard.getAs<prim::ExprAttr>("holds") || !guard.getAs<StringAttr>("text"))
+        return emitOpError("has a guard without an expression `holds` and a string `text`");
+  for (Operation &op : *getBody())
+    if (op.getDialect() != (*this)->getDialect())
+      return op.emitOpError("is not allowed in a plan");
+  if (failed(verifyIndices<InputOp>(*this)) || failed(verifyIndices<OutputOp>(*this)))
+    return failure();
+  return verifySlicesApart(*this);
+}
+
+//===- Buffers
+//---------------------------------------------------------------------------------===//
+
+LogicalResult InputOp::verify() {
+  std::optional<ArrayRef<int64_t>> order = getOrder();
+  if (order && (std::ssize(*order) != getTensor().getRank() || !isPermutationVector(*order)))
+    return emitOpError() << "has an order that is not a permutation of its "
+                         << getTensor().getRank() << " axes";
+  return success();
+}
+
+LogicalResult GlobalOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<prim::GlobalOp>(*this, getGlobalAttr()))
+    return emitOpError() << getGlobalAttr() << " is not a prim.global";
+  return success();
+}
+
+static LogicalResult verifyBytes(Operation *op, sym::Expr bytes) {
+  if (bytes.hasVariables() || bytes.constant().value_or(0) < 0)
+    return op->emitOpError() << bytes.str() << " is not a number of bytes";
+  return success();
+}
+
+LogicalResult AllocOp::verify() { return verifyBytes(*this, getBytes()); }
+
+LogicalResult SliceOp::verify() {
+  if (getBeginAttr().getInt() < 0 || getEndAttr().getInt() < getBeginAttr().getInt())
+    return emitOpError("must have 0 <= begin <= end");
+  if (getBegin() % kAlignment != 0 || getEnd() % kAlignment != 0)
+    return emitOpError() << "must begin and end at multiples of " << kAlignment;
+  return success();
+}
+
+/// The rules of cuTensorMapEncodeTiled, as far as they can be checked before sizes are known.
+LogicalResult TensorMapOp::verify() {
+  const std::optional<DType> dtype = toDType(getElementType());
+  if (!dtype)
+    return emitOpError() << getElementType() << " is not an element type";
+  const size_t rank = getSizes().size();
+  if (rank < 1 || rank > 5)
+    return emitOpError() << "must have 1 to 5 axes, got " << rank;
+  if (getBox().size() != rank || getByteStrides().size() != rank - 1)
+    return emitOpError() << "of " << rank << " axes needs " << rank << " box sizes and " << rank - 1
+                         << " strides";
+  if (!llvm::all_of(getBox(), [](int64_t size) { return size >= 1 && size <= 256; }))
+    return emitOpError("box sizes must be 1 to 256");
+
+  const uint64_t swizzle = getSwizzleBytes();
+  const uint64_t rowBytes = getBox().front() * byteSize(*dtype);
+  if (!llvm::is_contained({0U, 32U, 64U, 128U}, swizzle))
+    return emitOpError() << "swizzle must be 0, 32, 64 or 128, got " << swizzle;
+  if (rowBytes % 16 != 0 || (swizzle != 0 && rowBytes > swizzle))
+    return emitOpError() << "a box row must be a multiple of 16 bytes within the swizzle, got "
+                         << rowBytes;
+
+  auto misaligned = [](sym::Expr bytes) { return bytes.constant().value_or(0) % 16 != 0; };
+  if (misaligned(getByteOffset()) || llvm::any_of(getByteStrides(), misaligned))
+    return emitOpError("offset and strides must be multiples of 16 bytes");
+  return success();
+}
+
+//===- Work
+//------------------------------------------------------------------------------------===//
+
+/// The shim spells these symbols as they are.
+static LogicalResult verifyIdentifier(Operation *op, StringRef name) {
+  if (name.empty() || llvm::isDigit(name.front()) ||
+      !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
+    return op->emitOpError() << "'" << name << "' is not a C identifier";
+  return success();
+}
+
+LogicalResult LaunchOp::verify() {
+  if (isa<TasksAttr>(getSchedule()) &&
+      llvm::any_of(getArguments().getTypes(), llvm::IsaPred<DescriptorType>))
+    return emitOpError("passes a descriptor to a CPU kernel");
+  return verifyIdentifier(*this, getKernel());
+}
+
+LogicalResult GemmOp::verify() {
+  const size_t sizes = getShape().size();
+  if (sizes < 3 || sizes > 7)
+    return emitOpError("shape must be m, n and k after at most 4 batch sizes");
+  for (MatrixAttr matrix : {getALayout(), getBLayout()}) {
+    if (!toDType(matrix.getElementType()))
+      return emitOpError() << matrix.getElementType() << " is not an element type";
+    if (matrix.getStrides().size() != sizes - 1)
+      return emitOpError() << "operands need " << sizes - 1 << " strides, got "
+                           << matrix.getStrides().size();
+  }
+  auto accumulator = [](MatrixAttr matrix) {
+    return prim::accumulationType(*toDType(matrix.getElementType()));
+  };
+  if (accumulator(getALayout()) != accumulator(getBLayout()))
+    return emitOpError("operands must accumulate in one type");
+  return verifyIdentifier(*this, getEpilogue());
+}
+
+LogicalResult CopyOp::verify() {
+  if (getSource() == getTarget())
+    return emitOpError("copies a buffer to itself");
+  return verifyBytes(*this, getBytes());
+}
+
+} // namespace ingot::plan
