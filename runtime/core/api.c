@@ -47,7 +47,8 @@ static ingot_status model_load(const ingot_model_options *given, ingot_model **r
   ingot_model_options options = {0};
   ingot_allocator allocator = {0};
   INGOT_TRY(read_options(&options, sizeof options, given, "ingot_model_options", error));
-  INGOT_TRY(read_options(&allocator, sizeof allocator, options.allocator, "ingot_allocator", error));
+  INGOT_TRY(
+      read_options(&allocator, sizeof allocator, options.allocator, "ingot_allocator", error));
   if (options.allocator && !(allocator.allocate && allocator.release))
     return refuse_null("allocator's allocate or release", error);
   if (options.device_id < 0 || options.device_id > INT32_MAX)

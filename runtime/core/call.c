@@ -157,7 +157,8 @@ ingot_status ingot_call_state_copy(ingot_context *context, const char *name, con
   size_t index = 0;
   INGOT_TRY(find_state(name, &index, error));
 
-  const IngotArgument argument = {"the tensor for state", ingot_library.info->states[index], tensor};
+  const IngotArgument argument = {"the tensor for state", ingot_library.info->states[index],
+                                  tensor};
   const bool on_host = ingot_is_on(tensor, (DLDevice){kDLCPU, 0});
   char *data = NULL;
   int64_t bytes = 0;

@@ -78,7 +78,8 @@ bool ingot_is_on(const DLTensor *tensor, DLDevice device) {
   const DLDeviceType type = tensor->device.device_type;
   if (device.device_type == kDLCPU)
     return type == kDLCPU || type == kDLCUDAHost;
-  return type == kDLCUDAManaged || (type == kDLCUDA && tensor->device.device_id == device.device_id);
+  return type == kDLCUDAManaged ||
+         (type == kDLCUDA && tensor->device.device_id == device.device_id);
 }
 
 ingot_status ingot_check_device(IngotArgument argument, DLDevice device, ingot_error *error) {

@@ -74,15 +74,15 @@ ingot_status ingot_refuse_size(IngotCall *call, int input, int axis, int64_t exp
 ingot_status ingot_refuse_guard(IngotCall *call, const char *text);
 
 // Size arithmetic, with Python's rounding. A zero divisor gives 0, since nothing here may trap.
-static inline int64_t ingot_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t ingot_max(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t ingot_floordiv(int64_t a, int64_t b) {
+static inline int64_t min_of(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max_of(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t floor_div(int64_t a, int64_t b) {
   if (b == 0)
     return 0;
   return (a / b) - (a % b != 0 && (a < 0) != (b < 0));
 }
-static inline int64_t ingot_mod(int64_t a, int64_t b) {
-  return b == 0 ? 0 : a - (ingot_floordiv(a, b) * b);
+static inline int64_t floor_mod(int64_t a, int64_t b) {
+  return b == 0 ? 0 : a - (floor_div(a, b) * b);
 }
 
 #pragma GCC visibility pop

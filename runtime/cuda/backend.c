@@ -56,7 +56,8 @@ static ingot_status copy_async(const IngotCudaModel *model, void *to, const void
   return INGOT_OK;
 }
 
-//===- Opening and closing ----------------------------------------------------------------------===//
+//===- Opening and closing
+//---------------------------------------------------------------------===//
 
 static ingot_status initialize_state(CudaContext *context, CUstream stream, ingot_error *error) {
   const IngotCudaModel *model = model_of(context);
@@ -127,7 +128,8 @@ static void close_context(ingot_context *common) {
     ingot_cuda_leave(model, &scope, INGOT_OK);
 }
 
-//===- Queueing work ----------------------------------------------------------------------------===//
+//===- Queueing work
+//---------------------------------------------------------------------------===//
 
 /// Orders `stream` after the context's earlier work. A capture cannot depend on work outside it, so
 /// there the order is up to whoever launches the captured graph.
@@ -239,7 +241,8 @@ static ingot_status transfer(ingot_context *common, void *to, const void *from, 
                           queue_transfer(context, to, from, bytes, kind, stream, error));
 }
 
-//===- Memory -----------------------------------------------------------------------------------===//
+//===- Memory
+//----------------------------------------------------------------------------------===//
 
 static ingot_status allocate(ingot_model *common, size_t bytes, void **data, ingot_error *error) {
   const IngotCudaModel *model = (IngotCudaModel *)common;

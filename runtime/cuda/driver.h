@@ -58,8 +58,8 @@ enum {
 
 #define CU_STREAM_PER_THREAD ((CUstream)0x2)
 
-typedef struct {
-  _Alignas(128) uint64_t opaque[16];
+typedef struct __attribute__((aligned(128))) {
+  uint64_t opaque[16];
 } CUtensorMap;
 
 typedef union {

@@ -68,7 +68,7 @@ void ingot_cuda_launch(IngotCall *call, const IngotCudaKernel *kernel, int64_t x
     return;
   if (kernel->blocks_per_processor > 0) {
     const int64_t resident = (int64_t)kernel->blocks_per_processor * recorder->processors;
-    x = ingot_min(x, ingot_max(resident / kernel->cluster, 1) * kernel->cluster);
+    x = min_of(x, max_of(resident / kernel->cluster, 1) * kernel->cluster);
   }
   if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX) {
     recorder->status = ingot_fail(call->error, INGOT_INVALID_ARGUMENT,

@@ -46,7 +46,7 @@ bool ingot_cuda_same_step(const IngotCudaRecording *a, const IngotCudaRecording 
 enum { INGOT_CUDA_MAX_PARAMETERS = 4096, INGOT_CUDA_MAX_MAPS = 32 };
 typedef struct {
   CUtensorMap maps[INGOT_CUDA_MAX_MAPS];
-  void *pointers[INGOT_CUDA_MAX_PARAMETERS];
+  void *pointers[INGOT_CUDA_MAX_PARAMETERS + 1]; ///< Ends with NULL, so a test can count them.
 } IngotCudaParameters;
 
 /// Describes a launch to the driver, encoding its descriptors into `storage`.

@@ -58,6 +58,7 @@ ingot_status ingot_cuda_describe(const IngotCudaModel *model, const IngotCudaRec
       at += 2 + count;
     }
   }
+  storage->pointers[num_parameters] = NULL;
   *launch = (CUDA_KERNEL_NODE_PARAMS){
       .func = model->functions[step->kernel->function].function,
       .gridDimX = step->grid[0],

@@ -46,7 +46,7 @@ static CUresult copy_chunks(Worker *worker, CUstream stream) {
     const size_t offset = atomic_fetch_add(&upload->next, CHUNK_BYTES);
     if (offset >= upload->bytes)
       break;
-    const size_t bytes = ingot_min(CHUNK_BYTES, (int64_t)(upload->bytes - offset));
+    const size_t bytes = min_of(CHUNK_BYTES, (int64_t)(upload->bytes - offset));
     const char *from = upload->from + offset;
     const char *source = worker->staging ? memcpy(worker->staging, from, bytes) : from;
     result = driver->cuMemcpyHtoDAsync(upload->to + offset, source, bytes, stream);
@@ -79,8 +79,8 @@ ingot_status ingot_cuda_upload(const IngotCudaModel *model, char *to, const char
                                size_t bytes, ingot_error *error) {
   if (bytes == 0)
     return INGOT_OK;
-  int64_t count = ingot_min(MAX_THREADS, (int64_t)(bytes / MIN_BYTES_PER_THREAD));
-  count = ingot_min(count, sysconf(_SC_NPROCESSORS_ONLN));
+  int64_t count = min_of(MAX_THREADS, (int64_t)(bytes / MIN_BYTES_PER_THREAD));
+  count = min_of(count, sysconf(_SC_NPROCESSORS_ONLN));
   // Without pinned memory or threads the upload is only slower.
   void *staging = NULL;
   if (count < 1 || model->driver.cuMemHostAlloc(&staging, count * CHUNK_BYTES, 0) != CUDA_SUCCESS) {

@@ -1,0 +1,54 @@
+#include "ingot/Link/Metadata.h"
+
+#include "Steps.h"
+#include "ingot/Support/Error.h"
+
+#include "llvm/Object/ELF.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace llvm;
+
+namespace ingot {
+
+/// Empty if the file is sound but has no such section.
+static Expected<StringRef> findMetadata(StringRef bytes) {
+  Expected<object::ELF64LEFile> elf = object::ELF64LEFile::create(bytes);
+  if (!elf)
+    return elf.takeError();
+  auto sections = elf->sections();
+  if (!sections)
+    return sections.takeError();
+  for (const auto &section : *sections) {
+    Expected<StringRef> name = elf->getSectionName(section);
+    if (!name)
+      return name.takeError();
+    if (*name != kMetadataSection)
+      continue;
+    Expected<ArrayRef<char>> contents = elf->getSectionContentsAsArray<char>(section);
+    if (!contents)
+      return contents.takeError();
+    return StringRef(contents->data(), contents->size()).split('\0').first;
+  }
+  return "";
+}
+
+Expected<std::string> readMetadata(StringRef path) {
+  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!buffer)
+    return makeError(Fault::BadInput, "cannot read " + path + ": " + buffer.getError().message());
+  const StringRef bytes = (*buffer)->getBuffer();
+  if (!bytes.starts_with(ELF::ElfMagic) ||
+      object::getElfArchType(bytes) !=
+          std::pair<uint8_t, uint8_t>(ELF::ELFCLASS64, ELF::ELFDATA2LSB))
+    return makeError(Fault::BadInput, path + " is not a 64-bit shared library");
+
+  Expected<StringRef> metadata = findMetadata(bytes);
+  if (!metadata)
+    return makeError(Fault::BadInput,
+                     path + " is truncated or damaged: " + toString(metadata.takeError()));
+  if (metadata->empty())
+    return makeError(Fault::BadInput, path + " was not compiled by ingot");
+  return metadata->str();
+}
+
+} // namespace ingot

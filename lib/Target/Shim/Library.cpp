@@ -1,0 +1,150 @@
+// Works out where things lie: weights, state, and the arenas of the workspace.
+
+#include "Printers.h"
+
+#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+
+namespace ingot::shim {
+
+StringRef compilerVersion() { return INGOT_VERSION; }
+
+static StringRef stemOf(StringRef path) {
+  const StringRef file = llvm::sys::path::filename(path);
+  StringRef stem = file.contains(".so.") ? file.split(".so.").first : llvm::sys::path::stem(file);
+  stem.consume_front("lib");
+  return stem.empty() ? "model" : stem;
+}
+
+std::string modelName(StringRef path) {
+  std::string name = stemOf(path).str();
+  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+  // The runtime's own symbols begin with "ingot".
+  if (!llvm::isAlpha(name.front()) || name.starts_with("ingot"))
+    return "model_" + name;
+  return name;
+}
+
+std::string headerPath(StringRef path) {
+  SmallString<128> header = llvm::sys::path::parent_path(path);
+  llvm::sys::path::append(header, stemOf(path) + ".h");
+  return header.str().str();
+}
+
+static void place(prim::GlobalOp global, llvm::MapVector<StringRef, Library::Storage> &storages,
+                  int64_t &end) {
+  const prim::TensorType type = global.getType();
+  const int64_t bytes = *type.getNumElements().constant() * byteSize(type.getDType());
+  if (storages.insert({global.getSymName(), {global, end, bytes}}).second)
+    end += static_cast<int64_t>(llvm::alignTo(bytes, plan::kAlignment));
+}
+
+Library::Library(ModuleOp module, StringRef name, StringRef target)
+    : module(module), name(name), target(target), entries(module.getOps<plan::EntryOp>()) {
+  for (prim::GlobalOp global : module.getOps<prim::GlobalOp>())
+    if (global.getState())
+      place(global, states, stateBytes);
+
+  const SymbolTable symbols(module);
+  for (plan::EntryOp entry : entries) {
+    for (Operation &op : *entry.getBody()) {
+      if (auto use = dyn_cast<plan::GlobalOp>(op); use && !use->use_empty()) {
+        if (!states.contains(use.getGlobal()))
+          place(symbols.lookup<prim::GlobalOp>(use.getGlobal()), weights, weightBytes);
+      } else if (auto gemm = dyn_cast<plan::GemmOp>(op)) {
+        functions.try_emplace(gemm.getEpilogue());
+      } else if (auto launch = dyn_cast<plan::LaunchOp>(op)) {
+        int64_t &sharedBytes = functions[launch.getKernel()];
+        if (auto grid = dyn_cast<plan::GridAttr>(launch.getSchedule()))
+          sharedBytes = std::max(sharedBytes, grid.getSharedBytes());
+      }
+    }
+  }
+}
+
+static TensorInfo contiguous(const Twine &name, prim::TensorType type) {
+  return {name.str(), type.getDType(), sym::Shape(type.getShape()),
+          llvm::to_vector(llvm::seq(type.getRank()))};
+}
+
+SmallVector<TensorInfo> describeInputs(plan::EntryOp entry) {
+  return llvm::map_to_vector(plan::getInputs(entry), [](plan::InputOp input) {
+    TensorInfo info = contiguous(input.getLabel(), input.getTensor());
+    if (std::optional<ArrayRef<int64_t>> order = input.getOrder())
+      info.order.assign(*order);
+    info.written = input.getWritten();
+    return info;
+  });
+}
+
+SmallVector<TensorInfo> describeOutputs(plan::EntryOp entry) {
+  return llvm::map_to_vector(plan::getOutputs(entry), [](plan::OutputOp output) {
+    return contiguous("output_" + Twine(output.getIndex()), output.getTensor());
+  });
+}
+
+/// The order of the axes, if the strides visit each of `elements` once.
+static std::optional<SmallVector<int64_t>> denseOrder(ArrayRef<int64_t> sizes,
+                                                      ArrayRef<int64_t> strides, int64_t elements) {
+  SmallVector<int64_t> order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizes)));
+  llvm::stable_sort(order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
+  int64_t expected = 1;
+  for (const int64_t axis : llvm::reverse(order)) {
+    if (sizes[axis] != 1 && strides[axis] != expected && elements != 0)
+      return std::nullopt;
+    expected *= sizes[axis];
+  }
+  return expected == elements ? std::optional(order) : std::nullopt;
+}
+
+TensorInfo describeStorage(prim::GlobalOp global) {
+  TensorInfo info = contiguous(global.getSymName(), global.getType());
+  const ArrayAttr tensors = global.getTensorsAttr();
+  if (!tensors || tensors.empty())
+    return info;
+  info.name = cast<DictionaryAttr>(tensors[0]).getAs<StringAttr>("name").str();
+  for (const DictionaryAttr tensor : tensors.getAsRange<DictionaryAttr>()) {
+    const ArrayRef<int64_t> sizes = tensor.getAs<DenseI64ArrayAttr>("sizes");
+    const ArrayRef<int64_t> strides = tensor.getAs<DenseI64ArrayAttr>("strides");
+    if (auto order = denseOrder(sizes, strides, *global.getType().getNumElements().constant()))
+      return {tensor.getAs<StringAttr>("name").str(), info.dtype, sym::Shape(sizes), *order};
+  }
+  return info;
+}
+
+SmallVector<const sym::Atom *> symbolsOf(plan::EntryOp entry) {
+  llvm::MapVector<StringRef, const sym::Atom *> symbols;
+  for (plan::InputOp input : plan::getInputs(entry))
+    for (const sym::Expr size : input.getTensor().getShape())
+      for (const sym::Atom *leaf : size.leaves())
+        symbols.try_emplace(leaf->name, leaf);
+  return llvm::to_vector(llvm::make_second_range(symbols));
+}
+
+/// A negative scale would fold one arena over another.
+static sym::Expr safeScale(sym::Expr scale) { return sym::max(scale, 0); }
+
+Workspace::Workspace(plan::EntryOp entry) {
+  // The static arena goes first, so that its offsets stay constants.
+  llvm::MapVector<sym::Expr, int64_t> heights;
+  heights[1] = 0;
+  for (plan::SliceOp slice : entry.getOps<plan::SliceOp>()) {
+    int64_t &height = heights[slice.getScale()];
+    height = std::max<int64_t>(height, slice.getEndAttr().getInt());
+  }
+  for (auto [scale, height] : heights) {
+    arenaOffsets.try_emplace(scale, bytes);
+    bytes = bytes + safeScale(scale) * height;
+  }
+}
+
+sym::Expr Workspace::offsetOf(plan::SliceOp slice) const {
+  return arenaOffsets.at(slice.getScale()) +
+         safeScale(slice.getScale()) * slice.getBeginAttr().getInt();
+}
+
+} // namespace ingot::shim

@@ -1,0 +1,151 @@
+// Prints the JSON that docs/library-format.md describes.
+
+#include "Printers.h"
+
+#include "ingot/Support/Origin.h"
+
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+namespace json = llvm::json;
+
+namespace ingot::shim {
+namespace {
+
+/// Rises only when a reader of the earlier format would be misled. New keys leave it as it is.
+constexpr int kFormat = 1;
+
+/// Names come from archives, and may be any bytes.
+json::Value text(StringRef bytes) {
+  return json::isUTF8(bytes) ? bytes.str() : json::fixUTF8(bytes);
+}
+
+json::Value bound(int64_t value) {
+  return value == sym::kUnbounded || value == -sym::kUnbounded ? json::Value(nullptr) : value;
+}
+
+json::Value size(sym::Expr expr) {
+  return expr.isConstant() ? json::Value(*expr.constant()) : expr.str();
+}
+
+class MetadataPrinter {
+public:
+  MetadataPrinter(const Library &library, raw_ostream &os) : library(library), out(os) {}
+
+  void print() {
+    int64_t workspaceBytes = 0;
+    for (const plan::EntryOp entry : library.entries)
+      workspaceBytes = std::max(workspaceBytes, Workspace(entry).bytes.range().max);
+
+    out.object([&] {
+      out.attribute("format", kFormat);
+      out.attribute("compiler_version", compilerVersion());
+      out.attribute("name", library.name);
+      out.attribute("target", library.target);
+      out.attribute("workspace_bytes", bound(workspaceBytes));
+      out.attribute("weight_bytes", library.weightBytes);
+      out.attribute("state_bytes", library.stateBytes);
+      objects("entries", library.entries, [&](plan::EntryOp entry) { printEntry(entry); });
+      objects("weights", library.weights, [&](auto &named) { printStorage(named.second); });
+      objects("state", library.states, [&](auto &named) { printStorage(named.second); });
+      out.attributeArray("kernels", [&] {
+        for (plan::EntryOp entry : library.entries)
+          printKernels(entry);
+      });
+    });
+  }
+
+private:
+  template <typename Range, typename Print>
+  void objects(StringRef key, const Range &items, Print printItem) {
+    out.attributeArray(key, [&] {
+      for (auto &&item : items)
+        out.object([&] { printItem(item); });
+    });
+  }
+
+  void printTensor(const TensorInfo &tensor) {
+    out.attribute("name", text(tensor.name));
+    out.attribute("dtype", dtypeName(tensor.dtype));
+    out.attribute("shape", json::Array(llvm::map_range(tensor.shape, size)));
+    out.attribute("order", json::Array(tensor.order));
+  }
+
+  void printEntry(plan::EntryOp entry) {
+    out.attribute("name", text(entry.getSymName()));
+    objects("inputs", describeInputs(entry), [&](const TensorInfo &input) {
+      printTensor(input);
+      out.attribute("written", input.written);
+    });
+    objects("outputs", describeOutputs(entry),
+            [&](const TensorInfo &output) { printTensor(output); });
+    objects("symbols", symbolsOf(entry), [&](const sym::Atom *symbol) {
+      out.attribute("name", symbol->name);
+      out.attribute("min", bound(symbol->range.min));
+      out.attribute("max", bound(symbol->range.max));
+    });
+    out.attributeArray("guards", [&] {
+      if (const ArrayAttr guards = entry.getGuardsAttr())
+        for (const DictionaryAttr guard : guards.getAsRange<DictionaryAttr>())
+          out.value(text(guard.getAs<StringAttr>("text")));
+    });
+    out.attribute("workspace", size(Workspace(entry).bytes));
+    out.attributeBegin("calling");
+    out.rawValue(entry.getCalling().value_or("null"));
+    out.attributeEnd();
+  }
+
+  void printStorage(Library::Storage storage) {
+    printTensor(describeStorage(storage.global));
+    out.attribute("bytes", storage.bytes);
+    out.attribute("offset", storage.offset);
+    const ArrayAttr tensors = storage.global.getTensorsAttr();
+    objects("tensors", tensors ? tensors.getValue() : ArrayRef<Attribute>(), [&](Attribute item) {
+      const auto tensor = cast<DictionaryAttr>(item);
+      out.attribute("name", text(tensor.getAs<StringAttr>("name")));
+      out.attribute("shape", json::Array(tensor.getAs<DenseI64ArrayAttr>("sizes").asArrayRef()));
+      out.attribute("strides",
+                    json::Array(tensor.getAs<DenseI64ArrayAttr>("strides").asArrayRef()));
+      out.attribute("offset", tensor.getAs<IntegerAttr>("offset").getInt());
+    });
+  }
+
+  void printKernels(plan::EntryOp entry) {
+    for (Operation &op : *entry.getBody()) {
+      auto print = [&](StringRef name, StringRef kind, json::Value symbol) {
+        out.object([&] {
+          out.attribute("name", text(name));
+          out.attribute("kind", text(kind));
+          out.attribute("entry", text(entry.getSymName()));
+          out.attribute("symbol", symbol);
+          objects("origins", getOrigins(op.getLoc()), [&](const Origin &origin) {
+            out.attribute("node", text(origin.node));
+            out.attribute("op", text(origin.op));
+            out.attribute("module", text(origin.module));
+            out.attribute("source", text(origin.source()));
+          });
+        });
+      };
+      if (auto launch = dyn_cast<plan::LaunchOp>(op))
+        print(launch.getLabel(), launch.getKind(), launch.getKernel());
+      else if (auto gemm = dyn_cast<plan::GemmOp>(op))
+        print(gemm.getLabel(), "gemm", gemm.getEpilogue());
+      else if (isa<plan::CopyOp>(op))
+        print("copy", "copy", nullptr);
+    }
+  }
+
+  const Library &library;
+  json::OStream out;
+};
+
+} // namespace
+
+std::string printMetadata(const Library &library) {
+  std::string result;
+  llvm::raw_string_ostream os(result);
+  MetadataPrinter(library, os).print();
+  return result;
+}
+
+} // namespace ingot::shim
