@@ -1,0 +1,357 @@
+// The CUDA backend, against the mock driver.
+
+#include "TestLibrary.h"
+#include "mock.h"
+
+#include <catch2/catch.hpp>
+
+#include <atomic>
+#include <numeric>
+#include <sstream>
+#include <thread>
+
+using namespace ingot::test;
+using Catch::Contains;
+using Values = std::vector<float>;
+
+namespace {
+
+constexpr const char *kPlan = R"(
+module attributes {ingot.faults = ["an index is out of range"]} {
+  prim.global @weight : !prim.tensor<[64, 64], f32>
+  prim.global @cache : !prim.tensor<[4], f32> {state}
+  prim.global @counter : !prim.tensor<[1], f32> {state}
+
+  plan.entry @forward {
+    %x = plan.input 0 "x" : !prim.tensor<["s0{0..}", 64], f32>
+    %out = plan.output 0 : !prim.tensor<["s0{0..}", 64], f32>
+    %weight = plan.global @weight
+    %cache = plan.global @cache
+    %fault = plan.fault
+    %hidden = plan.alloc <"256*s0{0..}">
+    %a = plan.tensor_map %x at <0> sizes <[64, "s0{0..}"]> strides <[256]> box [32, 128] swizzle 128 : f32
+    %b = plan.tensor_map %weight at <0> sizes <[64, 64]> strides <[256]> box [32, 64] swizzle 128 : f32
+    plan.launch "gemm" "gemm" = "gemm"(%hidden, %a, %b : !plan.buffer, !plan.descriptor, !plan.descriptor)
+        sizes <["s0{0..}"]>
+        over #plan.grid<["2*s0{0..}", 1, 1] threads 384 shared 200000 cluster 2 per_processor 1>
+    plan.launch "loop" "update" = "update"(%cache, %fault : !plan.buffer, !plan.buffer) sizes <[]>
+        over #plan.grid<[1, "(s0{0..} + 63) // 64", 1] threads 32>
+    plan.copy %hidden to %out bytes <"256*s0{0..}">
+  }
+
+  plan.entry @weights {
+    %out = plan.output 0 : !prim.tensor<[64, 64], f32>
+    %weight = plan.global @weight
+    plan.copy %weight to %out bytes <16384>
+  }
+})";
+
+Values iota(size_t count) {
+  Values values(count);
+  std::iota(values.begin(), values.end(), 0.0F);
+  return values;
+}
+
+TestLibrary &library() {
+  static const Values weight = iota(4096), cache(4), counter = {7};
+  static TestLibrary library(
+      {.plan = kPlan,
+       .target = "sm_90a",
+       .globals = {{"weight", weight}, {"cache", cache}, {"counter", counter}},
+       .cubins = {{"gemm", "mock 8 128 128 8"}, {"update", "mock 8 8"}}});
+  return library;
+}
+
+/// Every test must break no rule of the driver's, and free all that it made.
+struct Mock {
+  Mock() { mockTakeTrace(); }
+  Mock(const Mock &) = delete;
+  Mock &operator=(const Mock &) = delete;
+  ~Mock() {
+    *mockSettings() = {};
+    CHECK(mockTakeViolations() == 0);
+    CHECK(mockLiveObjects() == 0);
+  }
+};
+
+/// Rows of 64 floats on the device.
+struct Rows {
+  Rows(Session &session, int64_t rows) : model(session.model), shape{rows, 64} {
+    ingot_device_allocate(model, rows * 256, &data, nullptr);
+  }
+  Rows(const Rows &) = delete;
+  Rows &operator=(const Rows &) = delete;
+  ~Rows() { ingot_device_free(model, data); }
+
+  operator DLTensor() { return {data, {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape}; }
+
+  ingot_model *model;
+  int64_t shape[2];
+  void *data = nullptr;
+};
+
+ingot_status forward(Session &session, int64_t rows, void *stream = nullptr) {
+  return session.run({Rows(session, rows)}, {Rows(session, rows)}, "forward", stream);
+}
+
+/// Counts calls of a driver function from now on.
+auto counter(const char *function) {
+  return [function, start = mockCalls(function)] { return mockCalls(function) - start; };
+}
+
+/// The caller's own use of the driver.
+struct CallerStream {
+  CallerStream() {
+    cuDevicePrimaryCtxRetain(&context, 0);
+    cuCtxPushCurrent_v2(context);
+    cuStreamCreate(&stream, 0);
+  }
+  CallerStream(const CallerStream &) = delete;
+  CallerStream &operator=(const CallerStream &) = delete;
+  ~CallerStream() {
+    cuStreamDestroy_v2(stream);
+    cuCtxPopCurrent_v2(&context);
+    cuDevicePrimaryCtxRelease_v2(0);
+  }
+
+  CUcontext context = nullptr;
+  CUstream stream = nullptr;
+};
+
+/// The trace without the addresses of a context's own memory, which follow "overlaps=N".
+std::string takeTrace() {
+  std::istringstream words(mockTakeTrace());
+  std::string result, previous;
+  for (std::string word; words >> word; previous = word)
+    result += previous.starts_with("overlaps=") ? "" : word + " ";
+  return result;
+}
+
+} // namespace
+
+TEST_CASE_METHOD(Mock, "a run launches what the plan says") {
+  Session session(library());
+  REQUIRE(forward(session, 100) == INGOT_OK);
+  CHECK_THAT(takeTrace(),
+             Catch::Matches("gemm grid=132,1,1 threads=384 shared=200000 cluster=2 overlaps=0 "
+                            R"(map\[\w+ 64:4 100:256\] map\[\w+ 64:4 64:256\] 100 )"
+                            "update grid=1,2,1 threads=32 shared=0 cluster=1 overlaps=1 fault "
+                            "copy 25600 "));
+  REQUIRE(forward(session, 0) == INGOT_OK);
+  CHECK(takeTrace().empty());
+
+  Session serial(library(), INGOT_CONTEXT_NO_OVERLAP);
+  REQUIRE(forward(serial, 1) == INGOT_OK);
+  CHECK_THAT(takeTrace(), Contains("grid=2,1,1") && !Contains("overlaps=1"));
+}
+
+TEST_CASE_METHOD(Mock, "graphs do what direct launches do, as addresses and sizes change") {
+  mockSettings()->refuseUpdates = GENERATE(false, true);
+  Session session(library());
+  const ingot_context_options options = {sizeof options, 0, INGOT_CONTEXT_NO_GRAPHS};
+  ingot_context *direct = nullptr;
+  REQUIRE(ingot_context_create(session.model, &options, &direct, nullptr) == INGOT_OK);
+  const long before = mockLiveObjects();
+
+  for (int call = 0; call < 300; ++call) {
+    const int64_t rows = call * call % (call < 100 ? 3 : 211);
+    Rows x(session, rows), out(session, rows);
+    REQUIRE(session.run({x}, {out}, "forward") == INGOT_OK);
+    const std::string replayed = takeTrace();
+    DLTensor input = x, output = out;
+    REQUIRE(ingot_run(direct, "forward", &input, 1, &output, 1, nullptr, nullptr) == INGOT_OK);
+    REQUIRE(replayed == takeTrace());
+  }
+  // Two workspaces, and 16 graphs with their executables.
+  CHECK(mockLiveObjects() - before <= 2 + (2 * 16));
+  ingot_context_free(direct);
+}
+
+TEST_CASE_METHOD(Mock, "a warm call only launches its graph, and a moved tensor patches one node") {
+  Session session(library());
+  Rows x(session, 8), out(session, 8), otherOut(session, 8), moved(session, 8);
+  REQUIRE(session.run({x}, {out}, "forward") == INGOT_OK);
+  REQUIRE(session.run({x}, {otherOut}, "forward") == INGOT_OK);
+  const auto builds = counter("cuGraphCreate"), patches = counter("cuGraphExecKernelNodeSetParams"),
+             encodings = counter("cuTensorMapEncodeTiled"), allocations = counter("cuMemAlloc"),
+             waits = counter("cuEventSynchronize"), launches = counter("cuGraphLaunch");
+  for (int i = 0; i < 10; ++i)
+    REQUIRE(session.run({x}, {i % 2 ? otherOut : out}, "forward") == INGOT_OK);
+  CHECK(launches() == 10);
+  CHECK(patches() + encodings() == 0);
+  REQUIRE(session.run({moved}, {out}, "forward") == INGOT_OK);
+  CHECK(patches() == 1);
+  CHECK(builds() + allocations() + waits() == 0);
+}
+
+TEST_CASE_METHOD(Mock, "a captured call launches directly, and its workspace stays alive") {
+  Session session(library());
+  const CallerStream caller;
+  Rows x(session, 8), out(session, 8);
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+  REQUIRE(cuStreamBeginCapture_v2(caller.stream, 0) == CUDA_SUCCESS);
+  CHECK(session.run({x}, {out}, "forward", caller.stream) == INGOT_OK);
+  CHECK(ingot_state_reset(session.context, "counter", caller.stream, nullptr) ==
+        INGOT_INVALID_ARGUMENT);
+  REQUIRE(cuStreamEndCapture(caller.stream, &graph) == CUDA_SUCCESS);
+  CHECK(takeTrace().empty());
+
+  REQUIRE(forward(session, 1000) == INGOT_OK);
+  REQUIRE(cuGraphInstantiateWithFlags(&executable, graph, 0) == CUDA_SUCCESS);
+  CHECK(cuGraphLaunch(executable, caller.stream) == CUDA_SUCCESS);
+  CHECK_THAT(takeTrace(), Contains("copy 2048"));
+  cuGraphExecDestroy(executable);
+  cuGraphDestroy(graph);
+}
+
+TEST_CASE_METHOD(Mock, "a call on another stream waits for the one before, even if that is gone") {
+  Session session(library());
+  const auto waits = counter("cuStreamWaitEvent");
+  {
+    const CallerStream caller;
+    REQUIRE(forward(session, 1, caller.stream) == INGOT_OK);
+    REQUIRE(forward(session, 1, caller.stream) == INGOT_OK);
+    CHECK(waits() == 1);
+  }
+  REQUIRE(forward(session, 1) == INGOT_OK);
+  CHECK(waits() == 2);
+  CHECK(ingot_synchronize(session.context, nullptr) == INGOT_OK);
+}
+
+TEST_CASE_METHOD(Mock, "a fault is returned once, by synchronize or by the next run") {
+  Session session(library());
+  mockSettings()->fault = 1;
+  REQUIRE(forward(session, 1) == INGOT_OK);
+  CHECK(ingot_synchronize(session.context, &session.error) == INGOT_FAULT);
+  CHECK(session.message() == "an index is out of range");
+
+  mockSettings()->fault = 1;
+  REQUIRE(forward(session, 1) == INGOT_OK);
+  takeTrace();
+  CHECK(forward(session, 1) == INGOT_FAULT);
+  CHECK(takeTrace().empty());
+  CHECK(forward(session, 1) == INGOT_OK);
+}
+
+TEST_CASE_METHOD(Mock, "a refused call launches nothing") {
+  Session session(library(), GENERATE(0, INGOT_CONTEXT_NO_GRAPHS));
+  Rows x(session, 2), out(session, 1);
+  x.shape[0] = 1;
+  DLTensor misaligned = x;
+  misaligned.byte_offset = 8;
+  CHECK(session.run({misaligned}, {out}, "forward") == INGOT_INVALID_ARGUMENT);
+  CHECK_THAT(session.message(), Contains("not 16-byte aligned"));
+  CHECK(session.run({Floats({1, 64})}, {out}, "forward") == INGOT_INVALID_ARGUMENT);
+  CHECK(session.message() == "input 'x' is on the CPU, but the model is on cuda:0");
+  CHECK(forward(session, int64_t{64} * 65536) == INGOT_INVALID_ARGUMENT);
+  CHECK_THAT(session.message(), Contains("kernel update would need a grid of 1 x 65536 x 1"));
+  CHECK(takeTrace().empty());
+}
+
+TEST_CASE_METHOD(Mock, "weights and state reach the device") {
+  Session session(library());
+  Rows out(session, 64);
+  Values weights(4096);
+  REQUIRE(session.run({}, {out}, "weights") == INGOT_OK);
+  REQUIRE(ingot_device_copy(session.model, weights.data(), out.data, 16384, INGOT_COPY_TO_HOST,
+                            nullptr) == INGOT_OK);
+  CHECK(weights == iota(4096));
+
+  Floats cache({4}, Values(4, 1)), count({1});
+  const DLTensor hostCache = cache, hostCount = count;
+  const DLTensor deviceCount = {out.data,        {kDLCUDA, 0}, 1, hostCount.dtype,
+                                hostCount.shape, nullptr,      12};
+  auto read = [&](const char *name, const DLTensor &to) {
+    REQUIRE(ingot_state_read(session.context, name, &to, nullptr, nullptr) == INGOT_OK);
+    return *static_cast<float *>(to.data);
+  };
+  CHECK(read("cache", hostCache) == 0);
+  CHECK(read("counter", hostCount) == 7);
+  REQUIRE(ingot_state_write(session.context, "counter", &deviceCount, nullptr, nullptr) ==
+          INGOT_OK);
+  CHECK(read("counter", hostCount) == 3);
+  REQUIRE(ingot_state_reset(session.context, nullptr, nullptr, nullptr) == INGOT_OK);
+  CHECK(read("counter", hostCount) == 7);
+}
+
+TEST_CASE_METHOD(Mock, "large weights arrive whole") {
+  const Values weight = iota((size_t{17} << 20) + 3);
+  const std::string type = "!prim.tensor<[" + std::to_string(weight.size()) + "], f32>\n";
+  const size_t bytes = weight.size() * sizeof(float);
+  TestLibrary large({.plan = "prim.global @w : " + type + "plan.entry @forward {\n" +
+                             "%w = plan.global @w\n%out = plan.output 0 : " + type +
+                             "plan.copy %w to %out bytes <" + std::to_string(bytes) + ">\n}",
+                     .target = "sm_90a",
+                     .globals = {{"w", weight}}});
+  // The second load reads pages that the first let go of.
+  for (int load = 0; load < 2; ++load) {
+    Session session(large);
+    Floats result({std::ssize(weight)});
+    const Rows memory(session, (std::ssize(weight) / 64) + 1);
+    DLTensor out = result;
+    out.data = memory.data;
+    out.device.device_type = kDLCUDA;
+    REQUIRE(session.run({}, {out}) == INGOT_OK);
+    ingot_device_copy(session.model, result.values.data(), out.data, bytes, INGOT_COPY_TO_HOST,
+                      nullptr);
+    CHECK((result.values == weight));
+  }
+}
+
+TEST_CASE_METHOD(Mock, "the wrong GPU is named") {
+  *mockSettings() = {.major = 8, .minor = 9};
+  const Session session(library());
+  CHECK(session.status == INGOT_UNAVAILABLE);
+  CHECK(session.message() == "this library was compiled for sm_90a, but GPU 0 (Mock GPU) is sm_89; "
+                             "compile with --target sm_89");
+
+  const ingot_model_options options = {sizeof options, nullptr, 3};
+  ingot_model *model = nullptr;
+  ingot_error error;
+  CHECK(library().api().model_load(&options, &model, &error) == INGOT_UNAVAILABLE);
+  CHECK_THAT(error.message, Contains("there is no GPU 3"));
+}
+
+TEST_CASE_METHOD(Mock, "a failure at any point returns a status, and leaks nothing") {
+  for (int allowed = 0; mockSettings()->failAfter < 0; ++allowed) {
+    CAPTURE(allowed);
+    mockSettings()->failAfter = allowed;
+    {
+      Session session(library());
+      if (session.status != INGOT_OK) {
+        CHECK(session.status == INGOT_OUT_OF_MEMORY);
+      } else {
+        const int remaining = std::exchange(mockSettings()->failAfter, -1);
+        Rows x(session, 4), out(session, 4);
+        mockSettings()->failAfter = remaining;
+        if (const ingot_status status = session.run({x}, {out}, "forward")) {
+          CHECK(status == INGOT_OUT_OF_MEMORY);
+          CHECK(session.run({x}, {out}, "forward") == INGOT_OK);
+        }
+      }
+    }
+    REQUIRE(mockLiveObjects() == 0);
+  }
+}
+
+TEST_CASE_METHOD(Mock, "threads share a model on the GPU") {
+  Session session(library());
+  std::atomic<int> succeeded = 0;
+  {
+    std::vector<std::jthread> threads;
+    for (int id = 0; id < 8; ++id)
+      threads.emplace_back([&] {
+        ingot_context *context = nullptr;
+        ingot_context_create(session.model, nullptr, &context, nullptr);
+        for (int64_t rows = 1; rows <= 50; ++rows) {
+          Rows x(session, rows), out(session, rows);
+          DLTensor input = x, output = out;
+          succeeded += ingot_run(context, "forward", &input, 1, &output, 1, CU_STREAM_PER_THREAD,
+                                 nullptr) == INGOT_OK;
+        }
+        ingot_context_free(context);
+      });
+  }
+  CHECK(succeeded == 8 * 50);
+}
