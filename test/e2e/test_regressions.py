@@ -1,0 +1,14 @@
+"""Runs each module of regressions.py against eager."""
+
+import pytest
+
+from regressions import CASES
+
+# Its point is a rounding, which a wider reference would make at other values.
+EXACT = {"explicit_narrowing_cast"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_regression(check, name):
+    module, args, dynamic_shapes, more = CASES[name]()
+    check(module, *args, dynamic_shapes=dynamic_shapes, also=more, exact=name in EXACT)
