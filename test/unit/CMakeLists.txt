@@ -9,3 +9,6 @@ function(ingot_unit_test name)
 endfunction()
 
 ingot_unit_test(Symbolic IngotSymbolic)
+ingot_unit_test(Decompose IngotDecompose)
+ingot_unit_test(Formula IngotArchive)
+ingot_unit_test(Schema IngotAten)
