@@ -1,0 +1,121 @@
+"""Real GPU libraries against the mock driver, and our declarations against cuda.h."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.export import Dim
+
+from bench.toolchain import compiler_path
+
+ROOT = Path(__file__).parents[2]
+DRIVER = ROOT / "runtime" / "cuda" / "driver.h"
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
+
+
+def run_on_mock(*command: object, **variables: str) -> subprocess.CompletedProcess[str]:
+    """Fails if the command does, or if the mock saw a broken rule or a leak."""
+    mock = compiler_path().parents[1] / "test" / "mock"
+    if not (mock / "libcuda.so.1").exists():
+        pytest.skip("the mock driver is not built")
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(mock), **variables}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
+    assert done.returncode == 0 and "mock driver" not in done.stderr, done.stderr
+    return done
+
+
+def launches(library: Path, inputs: dict[str, np.ndarray], **variables: str) -> list[str]:
+    """The trace of one run, without the addresses, which differ between processes."""
+    given, trace = library.with_name("inputs.npz"), library.with_name("trace.txt")
+    np.savez(given, allow_pickle=False, **inputs)
+    trace.write_text("")
+    output = library.with_name("outputs.safetensors")
+    command = compiler_path(), "run", library, "--input", given, "--output", output
+    run_on_mock(*command, INGOT_MOCK_TRACE=str(trace), **variables)
+    return re.sub(r"0x[0-9a-f]+", "@", trace.read_text()).splitlines()
+
+
+class Block(torch.nn.Module):
+    """Has a gather, a norm, GEMMs, attention and state."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = torch.nn.Embedding(100, 128)
+        self.norm = torch.nn.LayerNorm(128)
+        self.qkv = torch.nn.Linear(128, 384)
+        self.head = torch.nn.Linear(128, 101)
+        self.calls = torch.nn.Buffer(torch.zeros(()))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        self.calls += 1
+        x = self.embedding(ids)
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 2, 64)).permute(2, 0, 3, 1, 4)
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return self.head(x + mixed.transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize("target", ["sm_90a"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_every_launch_is_valid_at_every_size(check, dtype):
+    sizes = {0: Dim("batch", min=1, max=64), 1: Dim("length", min=1, max=2048)}
+    ids = torch.zeros(3, 70, dtype=torch.int64)
+    library = check.compile(check.export(Block().to(dtype), ids, dynamic_shapes=(sizes,))).library
+    for shape in (1, 1), (3, 70), (7, 129), (64, 2048):
+        inputs = {"ids": np.zeros(shape, np.int64)}
+        replayed = launches(library, inputs)
+        assert replayed == launches(library, inputs, INGOT_GRAPHS="0")
+        assert any("overlaps=1" in line for line in replayed)
+        assert any("map[" in line for line in replayed) == (dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_90a"])
+def test_the_program_in_the_docs(check, target, tmp_path):
+    model = torch.nn.Linear(4, 3)
+    archive = check.export(model, torch.ones(1, 4))
+    compile_ = compiler_path(), "compile", archive, "-o", "libbert.so", "--target", target
+    subprocess.run(compile_, cwd=tmp_path, check=True)
+    page = (ROOT / "docs" / "c-api.md").read_text()
+    program, command = re.findall(r"```c\n(.*?)```\n\n    (cc [^\n]*)", page, re.DOTALL)[0]
+    (tmp_path / "main.c").write_text(program)
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+
+    printed = float(run_on_mock(tmp_path / "main").stdout)
+    if target == "cpu":
+        assert printed == pytest.approx(model(torch.arange(1.0, 5.0))[0].item(), abs=1e-4)
+
+
+def driver_facts() -> list[str]:
+    """C expressions for each constant, struct size and field offset that driver.h declares."""
+    text = DRIVER.read_text()
+    facts = re.findall(r"^  (CU\w+) = \d+,", text, re.MULTILINE)
+    facts += ["(size_t)CU_STREAM_PER_THREAD", "sizeof(CUdeviceptr)"]
+    for body, name in re.findall(r"^typedef struct[^\n;]*\{\n(.*?)^\} (\w+);", text, re.S | re.M):
+        if name.startswith("CU"):
+            fields = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body)
+            facts += [f"sizeof({name})", *(f"offsetof({name}, {field})" for field in fields)]
+    return facts
+
+
+@pytest.mark.skipif(not (TOOLKIT / "cuda.h").exists(), reason="needs the CUDA Toolkit's cuda.h")
+def test_the_runtime_declares_the_driver_as_cuda_h_does(tmp_path):
+    def evaluate(header: Path, statements: list[str]) -> list[str]:
+        source = tmp_path / "facts.c"
+        source.write_text(
+            f'#include "{header}"\n#include <stddef.h>\n#include <stdio.h>\n'
+            "#define TEXT(x) #x\n#define EXPANDED(x) TEXT(x)\n"
+            f"int main(void) {{ {''.join(statements)} }}"
+        )
+        subprocess.run(["cc", source, "-o", tmp_path / "facts"], check=True)
+        return subprocess.check_output(tmp_path / "facts", text=True).splitlines()
+
+    facts = [f'printf("{fact} %zu\\n", (size_t){fact});' for fact in driver_facts()]
+    assert evaluate(DRIVER, facts) == evaluate(TOOLKIT / "cuda.h", facts)
+
+    # cuda.h maps each function's name to its current version with a macro.
+    functions = re.findall(r"X\((cu\w+), (\w*),", DRIVER.read_text())
+    symbols = evaluate(TOOLKIT / "cuda.h", [f"puts(EXPANDED({name}));" for name, _ in functions])
+    assert symbols == [name + version for name, version in functions]

@@ -1,0 +1,62 @@
+// RUN: ingot-opt %s --plan-memory | FileCheck %s
+
+// A buffer's memory is reused once its last reader has run, and sizes round up to 256.
+// CHECK-LABEL: plan.entry @chain
+// CHECK:      plan.slice 0 to 1024
+// CHECK-NEXT: plan.slice 1024 to 1536
+// CHECK-NEXT: plan.slice 0 to 768
+plan.entry @chain {
+  %a = plan.alloc <1000>
+  %b = plan.alloc <512>
+  %c = plan.alloc <768>
+  plan.copy %a to %b bytes <4>
+  plan.copy %b to %c bytes <4>
+}
+
+// Life begins at the first use, not at the allocation. What nothing uses takes no memory.
+// CHECK-LABEL: plan.entry @late
+// CHECK:      plan.input
+// CHECK-NEXT: plan.slice 0 to 256
+// CHECK-NEXT: plan.slice 0 to 256
+// CHECK-NEXT: plan.copy
+plan.entry @late {
+  %x = plan.input 0 "x" : !prim.tensor<[], f32>
+  %a = plan.alloc <256>
+  %b = plan.alloc <256>
+  %unused = plan.alloc <4096>
+  plan.copy %x to %a bytes <4>
+  plan.copy %x to %b bytes <4>
+}
+
+// A buffer lives until the launch that takes its descriptor.
+// CHECK-LABEL: plan.entry @descriptor
+// CHECK:      plan.slice 0 to 512
+// CHECK-NEXT: plan.slice 512 to 768
+plan.entry @descriptor {
+  %x = plan.input 0 "x" : !prim.tensor<[], f32>
+  %a = plan.alloc <512>
+  %b = plan.alloc <256>
+  %map = plan.tensor_map %a at <0> sizes <[128]> strides <[]> box [32] swizzle 0 : f32
+  plan.copy %x to %a bytes <4>
+  plan.copy %x to %b bytes <4>
+  plan.launch "loop" "k" = "k"(%map : !plan.descriptor) sizes <[]> over #plan.grid<[1, 1, 1] threads 32>
+}
+
+// Multiples of one unbounded size share an arena. A large factor is padded to join it; a small one
+// would waste too much, and gets an arena of its own.
+// CHECK-LABEL: plan.entry @symbolic
+// CHECK:      plan.slice 0 to 1024 times <"s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 4096 to 4608 times <"s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 0 to 4096 times <"s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 0 to 256 times <"{{.*}} // 64">
+// CHECK-NEXT: plan.slice 0 to 512 times <"s0{{[^"*]*}}*s0{{[^"*]*}}">
+plan.entry @symbolic {
+  %a = plan.alloc <"1024*s0">
+  %b = plan.alloc <"512*s0">
+  %c = plan.alloc <"4004*s0">
+  %d = plan.alloc <"4*s0">
+  %e = plan.alloc <"512*s0*s0">
+  plan.copy %a to %b bytes <4>
+  plan.copy %b to %c bytes <4>
+  plan.copy %d to %e bytes <4>
+}
