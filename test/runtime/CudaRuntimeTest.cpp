@@ -167,6 +167,26 @@ TEST_CASE_METHOD(Mock, "graphs do what direct launches do, as addresses and size
   ingot_context_free(direct);
 }
 
+TEST_CASE_METHOD(Mock, "ever-changing sizes take no more memory once the cache is full") {
+  Session session(library());
+  Rows x(session, 5000), out(session, 5000);
+  size_t heap = 0;
+  long objects = 0;
+  int failures = 0;
+  for (int call = 0; call < 20000; ++call) {
+    if (call == 100) {
+      heap = heapInUse();
+      objects = mockLiveObjects();
+    }
+    x.shape[0] = out.shape[0] = 5000 - (call * 37 % 5000);
+    failures += session.run({x}, {out}, "forward") != INGOT_OK;
+    mockTakeTrace();
+  }
+  CHECK(heapInUse() < heap + 8000);
+  CHECK(mockLiveObjects() == objects);
+  CHECK(failures == 0);
+}
+
 TEST_CASE_METHOD(Mock, "a warm call only launches its graph, and a moved tensor patches one node") {
   Session session(library());
   Rows x(session, 8), out(session, 8), otherOut(session, 8), moved(session, 8);

@@ -250,6 +250,20 @@ TEST_CASE("a warm run does not allocate, and a failed allocation leaks nothing")
   CHECK(allocator.released == allocator.made);
 }
 
+TEST_CASE("a thousand cycles of loading, running and unloading leave nothing behind") {
+  Floats x({64, 2}), out({64, 2});
+  size_t warm = 0;
+  int failures = 0;
+  for (int cycle = 0; cycle < 1010; ++cycle) {
+    if (cycle == 10)
+      warm = heapInUse();
+    failures += Session(library()).run({x, x}, {out}, "forward") != INGOT_OK;
+    library().close();
+  }
+  CHECK(heapInUse() < warm + 8000);
+  CHECK(failures == 0);
+}
+
 TEST_CASE("options from older and newer headers are understood") {
   struct Newer {
     ingot_model_options known;

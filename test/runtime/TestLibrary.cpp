@@ -10,6 +10,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <numeric>
 
 using namespace mlir;
@@ -34,6 +35,8 @@ int64_t plannedWorkspace(const std::string &plan) {
   return *metadata.getAsObject()->getInteger("workspace_bytes");
 }
 
+size_t heapInUse() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
 TestLibrary::TestLibrary() {
   SmallString<128> made;
   if (llvm::sys::fs::createUniqueDirectory("ingot test", made))
@@ -47,9 +50,13 @@ TestLibrary::TestLibrary(const Recipe &recipe) : TestLibrary() {
 }
 
 TestLibrary::~TestLibrary() {
-  if (handle)
-    dlclose(handle);
+  close();
   std::filesystem::remove_all(folder);
+}
+
+void TestLibrary::close() {
+  if (handle)
+    dlclose(std::exchange(handle, nullptr));
 }
 
 std::string TestLibrary::build(const Recipe &recipe) {

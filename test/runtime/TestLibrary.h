@@ -34,7 +34,9 @@ public:
 
   /// The error's message, or nothing.
   std::string build(const Recipe &recipe);
+  /// Opens the library unless it is open.
   const ingot_api &api();
+  void close();
 
   std::filesystem::path folder, path;
 
@@ -44,6 +46,9 @@ private:
 
 /// The metadata's `workspace_bytes` for a plan, without building it.
 int64_t plannedWorkspace(const std::string &plan);
+
+/// Bytes in use from malloc.
+size_t heapInUse();
 
 /// A model and one context of it.
 struct Session {
