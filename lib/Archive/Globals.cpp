@@ -3,7 +3,9 @@
 #include "Globals.h"
 
 #include "Errors.h"
+#include "ingot/Analysis/ViewOrigins.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/Sequence.h"
 
@@ -36,8 +38,9 @@ int64_t Globals::Storage::extent() const {
   return extent;
 }
 
-Globals::Globals(mlir::ModuleOp module, ArrayRef<std::string> functionNames)
-    : builder(module.getBodyRegion()) {
+Globals::Globals(mlir::ModuleOp module, ArrayRef<std::string> functionNames,
+                 const StringSet<> &separate)
+    : module(module), builder(module.getBodyRegion()), separate(separate) {
   symbolNames.insert_range(functionNames);
 }
 
@@ -81,33 +84,34 @@ static bool isAnonymous(StringRef name) { return name.contains("lifted_tensor_")
 
 Expected<prim::GlobalOp> Globals::findShared(const Storage &storage) {
   prim::GlobalOp shared;
-  for (const Member &member : storage.members) {
-    auto found = owners.find(member.input->name);
-    if (found == owners.end() || isAnonymous(member.input->name))
+  SmallVector<const Lifted *> matched;
+  for (const auto &[input, tensor] : storage.members) {
+    auto found = owners.find(input->name);
+    if (found == owners.end() || isAnonymous(input->name) || separate.contains(input->name))
       continue;
-    Owner owner = found->second;
-    Expected<bool> same = isSame(storage, member, owner);
-    if (!same)
-      return same.takeError();
-    if (*same && (!shared || shared == owner.global))
-      shared = owner.global;
-    else if (member.input->kind != "constant")
-      return makeError(Fault::BadInput,
-                       "entry points share weights and state by name, but " + member.input->kind +
-                           " '" + member.input->name + "' differs between " +
-                           archives[owner.global.getArchive()]->getPath() + " and " +
-                           archives.back()->getPath() + " in its values, type or layout");
+    auto [global, theirs] = found->second;
+    auto type = cast<prim::TensorType>(global.getType());
+    if (type.getDType() == storage.dtype && type.getNumElements() == storage.extent() &&
+        tensor->hasLayoutOf(*theirs) && (!shared || shared == global)) {
+      shared = global;
+      matched.push_back(input);
+    } else if (input->kind != "constant") {
+      return conflict({global, archives.back(), input}, "type or layout");
+    }
   }
+  if (!shared)
+    return shared;
+  Expected<bool> same = hasSameValues(storage, shared);
+  if (!same)
+    return same.takeError();
+  if (!*same)
+    for (const Lifted *input : matched)
+      differences.push_back({shared, archives.back(), input});
   return shared;
 }
 
-Expected<bool> Globals::isSame(const Storage &storage, const Member &member, Owner owner) {
-  auto type = cast<prim::TensorType>(owner.global.getType());
-  if (type.getDType() != storage.dtype || type.getNumElements() != storage.extent() ||
-      !member.tensor->hasLayoutOf(*owner.tensor))
-    return false;
-  Expected<StringRef> theirs =
-      archives[owner.global.getArchive()]->getBytes(*owner.global.getFile());
+Expected<bool> Globals::hasSameValues(const Storage &storage, prim::GlobalOp global) {
+  Expected<StringRef> theirs = archives[global.getArchive()]->getBytes(*global.getFile());
   if (!theirs)
     return theirs.takeError();
   Expected<StringRef> ours = archives.back()->getBytes(storage.file);
@@ -115,6 +119,37 @@ Expected<bool> Globals::isSame(const Storage &storage, const Member &member, Own
     return ours.takeError();
   size_t bytes = storage.extent() * byteSize(storage.dtype);
   return theirs->take_front(bytes) == ours->take_front(bytes);
+}
+
+Error Globals::conflict(Difference difference, StringRef aspect) const {
+  return makeError(Fault::BadInput,
+                   "entry points share weights and state by name, but " + difference.input->kind +
+                       " '" + difference.input->name + "' differs between " +
+                       archives[difference.global.getArchive()]->getPath() + " and " +
+                       difference.archive->getPath() + " in its " + aspect);
+}
+
+static StringSet<> findWrittenGlobals(mlir::ModuleOp module) {
+  StringSet<> written;
+  for (auto function : module.getOps<mlir::func::FuncOp>()) {
+    ViewOrigins origins(function);
+    for (auto reference : function.getOps<aten::GlobalOp>())
+      if (origins.isWrittenAfter(reference, nullptr))
+        written.insert(reference.getGlobal());
+  }
+  return written;
+}
+
+Expected<StringSet<>> Globals::checkShared() const {
+  StringSet<> constants, written = findWrittenGlobals(module);
+  for (Difference difference : differences) {
+    if (written.contains(difference.global.getSymName()))
+      continue;
+    if (difference.input->kind != "constant")
+      return conflict(difference, "values");
+    constants.insert(difference.input->name);
+  }
+  return constants;
 }
 
 prim::GlobalOp Globals::create(const Storage &storage) {

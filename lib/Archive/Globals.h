@@ -13,13 +13,20 @@ namespace ingot::archive {
 
 class Globals {
 public:
-  /// Globals are named so as not to clash with `functionNames`.
-  Globals(mlir::ModuleOp module, llvm::ArrayRef<std::string> functionNames);
+  /// Globals are named so as not to clash with `functionNames`. The constants named in `separate`
+  /// are not shared between archives.
+  Globals(mlir::ModuleOp module, llvm::ArrayRef<std::string> functionNames,
+          const llvm::StringSet<> &separate);
 
   /// Gives the global of each lifted input, by node. An input has none if it has no elements, no
   /// data, or data of a kind that cannot be read.
   llvm::Expected<llvm::StringMap<prim::GlobalOp>> add(const Archive &archive,
                                                       const Program &program);
+
+  /// Export really runs writes to constants, so archives of one model may start a state from
+  /// different values; the first archive's count. Once the module has its functions, this checks
+  /// that nothing else differs, and gives the constants that do and so should not have been shared.
+  llvm::Expected<llvm::StringSet<>> checkShared() const;
 
 private:
   struct Member {
@@ -38,12 +45,22 @@ private:
     const StoredTensor *tensor;
   };
 
+  struct Difference {
+    prim::GlobalOp global;
+    const Archive *archive;
+    const Lifted *input;
+  };
+
   llvm::Expected<prim::GlobalOp> findShared(const Storage &storage);
-  llvm::Expected<bool> isSame(const Storage &storage, const Member &member, Owner owner);
+  llvm::Expected<bool> hasSameValues(const Storage &storage, prim::GlobalOp global);
+  llvm::Error conflict(Difference difference, llvm::StringRef aspect) const;
   prim::GlobalOp create(const Storage &storage);
   void list(prim::GlobalOp global, const Member &member);
 
+  mlir::ModuleOp module;
   mlir::OpBuilder builder;
+  const llvm::StringSet<> &separate;
+  llvm::SmallVector<Difference> differences;
   llvm::SmallVector<const Archive *> archives;
   llvm::StringSet<> symbolNames;
   /// By the name of a tensor in an archive added so far.

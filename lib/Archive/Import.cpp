@@ -195,9 +195,8 @@ static Error verifyImported(mlir::ModuleOp module) {
   return makeError(Fault::BadInput, "the exported graph is inconsistent: " + cause);
 }
 
-Expected<mlir::OwningOpRef<mlir::ModuleOp>> importArchives(mlir::MLIRContext &context,
-                                                           ArrayRef<Entry> entries) {
-  context.loadDialect<aten::AtenDialect, mlir::func::FuncDialect>();
+static Expected<mlir::OwningOpRef<mlir::ModuleOp>>
+importKeepingSeparate(mlir::MLIRContext &context, ArrayRef<Entry> entries, StringSet<> separate) {
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   SmallVector<std::string> names;
@@ -208,7 +207,7 @@ Expected<mlir::OwningOpRef<mlir::ModuleOp>> importArchives(mlir::MLIRContext &co
   }
 
   // Every global comes before the first function.
-  Globals globals(*module, names);
+  Globals globals(*module, names, separate);
   std::vector<std::pair<std::unique_ptr<Program>, StringMap<prim::GlobalOp>>> programs;
   for (const Entry &entry : entries) {
     auto &[program, itsGlobals] = programs.emplace_back();
@@ -226,7 +225,21 @@ Expected<mlir::OwningOpRef<mlir::ModuleOp>> importArchives(mlir::MLIRContext &co
     return error;
   if (Error error = verifyImported(*module))
     return error;
-  return module;
+
+  // Whether a constant is state shows only now, after it has been shared or not.
+  Expected<StringSet<>> unequal = globals.checkShared();
+  if (!unequal)
+    return unequal.takeError();
+  if (unequal->empty())
+    return module;
+  separate.insert_range(unequal->keys());
+  return importKeepingSeparate(context, entries, separate);
+}
+
+Expected<mlir::OwningOpRef<mlir::ModuleOp>> importArchives(mlir::MLIRContext &context,
+                                                           ArrayRef<Entry> entries) {
+  context.loadDialect<aten::AtenDialect, mlir::func::FuncDialect>();
+  return importKeepingSeparate(context, entries, {});
 }
 
 } // namespace ingot::archive

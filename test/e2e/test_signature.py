@@ -140,14 +140,26 @@ def test_entries_may_not_disagree_on_a_weight(check):
     assert "parameter 'weight' differs between" in done.stderr
 
 
-def test_entries_keep_their_own_literals(check, tmp_path):
-    first = check.export(lambda x: x + torch.tensor([1.0, 2.0]), torch.ones(2))
-    second = check.export(lambda x: x + torch.tensor([3.0, 4.0]), torch.ones(2))
+class Counter(nn.Module):
+    def __init__(self, start: float, step: float) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor([start]))
+        self.step = torch.tensor([step])
+        self.literal = [step * 100]
+
+    def forward(self, x):
+        return x + self.count.add_(self.step) + torch.tensor(self.literal)
+
+
+def test_entries_share_state_but_keep_their_own_constants(check, tmp_path):
+    first, second = (
+        check.export(Counter(*pair), torch.ones(1)) for pair in [(0.0, 1.0), (7.0, 2.0)]
+    )
     library = tmp_path / "libboth.so"
     run_ingot("compile", f"a={first}", f"b={second}", "-o", library, "--target", check.target)
     check.require_device()
-    model, zeros = ingot.load(library), torch.zeros(2, device=check.device)
-    assert [model.entry(name)(zeros).tolist() for name in "ab"] == [[1, 2], [3, 4]]
+    model, zero = ingot.load(library), torch.zeros(1, device=check.device)
+    assert [model.entry(name)(zero).item() for name in "aba"] == [101, 203, 104]
 
 
 def test_origins_name_module_and_line_but_no_folder(check):
