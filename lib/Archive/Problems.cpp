@@ -30,7 +30,8 @@ static void readFrame(StringRef trace, Origin &origin) {
     auto [path, rest] = line.split("\", line ");
     StringRef file = portablePath(path);
     unsigned number = 0;
-    if (rest.consumeInteger(10, number))
+    // Code that FX generated has a name that varies from one export to the next.
+    if (rest.consumeInteger(10, number) || file.starts_with("<eval_with_key>"))
       continue;
     if (origin.file.empty() || !inTorch(file) || inTorch(origin.file)) {
       origin.file = file;

@@ -49,6 +49,7 @@ private:
   LogicalResult scatter(CallOp call);
   void copy(CallOp call);
   void updateRunningStats(CallOp call);
+  FailureOr<ViewMap> getMap(CallOp call, unsigned result, Value source, Sizes shape);
   FailureOr<ViewMap> getStridedMap(CallOp call, Value source, Sizes shape);
   void finish(Value result, Tensor value);
 
@@ -242,10 +243,7 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
     return success();
   }
 
-  FailureOr<ViewMap> map = kind == aten::ViewKind::Strided
-                               ? getStridedMap(call, source, type.getShape())
-                               : getViewMap(call, result.getResultNumber(),
-                                            referenceTypeOf(source).getShape(), type.getShape());
+  FailureOr<ViewMap> map = getMap(call, result.getResultNumber(), source, type.getShape());
   if (failed(map))
     return failure();
   if (kind == aten::ViewKind::Strided)
@@ -257,6 +255,13 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
   return success();
 }
 
+FailureOr<ViewMap> Functionalizer::getMap(CallOp call, unsigned result, Value source, Sizes shape) {
+  if (call.getOperator().view == aten::ViewKind::Strided)
+    return getStridedMap(call, source, shape);
+  return getViewMap(call, result, referenceTypeOf(source).getShape(), shape,
+                    [&](Value reference) { return storages.read(reference); });
+}
+
 /// A map into the root of `source`, whose strides say where each element of the storage lies.
 FailureOr<ViewMap> Functionalizer::getStridedMap(CallOp call, Value source, Sizes shape) {
   aten::TensorType root = referenceTypeOf(origins.getRoot(source));
@@ -265,7 +270,7 @@ FailureOr<ViewMap> Functionalizer::getStridedMap(CallOp call, Value source, Size
   if (!order || !first)
     return emitError(call.getLoc())
            << call.getOperator().schema.qualifiedName() << " is not supported on "
-           << (order ? "a view with another dtype than its storage"
+           << (order ? "a view of another dtype, or at a position that depends on data"
                      : "an input or result with gaps or overlaps in its storage");
 
   ViewMap physical = ViewMap::permute(root.getShape(), *order);
@@ -291,9 +296,7 @@ LogicalResult Functionalizer::scatter(CallOp call) {
   Value self = call.arg("self").tensor();
   Tensor updates = storages.read(call.arg("src").tensor()).to(referenceTypeOf(self).getDType());
   bool strided = call.getOperator().view == aten::ViewKind::Strided;
-  FailureOr<ViewMap> map =
-      strided ? getStridedMap(call, self, updates.shape())
-              : getViewMap(call, 0, referenceTypeOf(self).getShape(), updates.shape());
+  FailureOr<ViewMap> map = getMap(call, 0, self, updates.shape());
   if (failed(map))
     return failure();
   if (!strided) {

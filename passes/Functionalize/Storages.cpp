@@ -52,7 +52,7 @@ void Storages::write(Node &node, prim::Tensor value) {
     } else {
       // One scatter into the root can be done in place; one for each step would copy.
       ViewMap composed = *at->view;
-      for (; source->view; source = source->parent)
+      for (; !composed.offset && source->isMapped(); source = source->parent)
         composed.map = prim::applyMap(source->view->map, composed.map);
       value = composed.write(read(*source), value);
     }
@@ -71,7 +71,7 @@ void Storages::write(Node &node, prim::Tensor value) {
 std::optional<sym::Shape> Storages::locate(Value reference) const {
   const Node *at = nodes.at(reference);
   sym::Shape indices(at->type.getRank(), 0);
-  for (; at->view; at = at->parent)
+  for (; at->isMapped(); at = at->parent)
     indices = prim::applyMap(at->view->map, indices);
   return at->parent ? std::nullopt : std::optional(indices);
 }

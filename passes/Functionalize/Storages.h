@@ -25,7 +25,7 @@ public:
   /// `value` has the reference's shape and dtype.
   void write(mlir::Value reference, prim::Tensor value) { write(*nodes.at(reference), value); }
 
-  /// The root's indices of the reference's first element, unless a bitcast lies between them.
+  /// The root's indices of the reference's first element, if index maps alone lead there.
   std::optional<sym::Shape> locate(mlir::Value reference) const;
 
 private:
@@ -39,6 +39,9 @@ private:
     mlir::Value value;
     /// For a root, the number of writes so far; for a view, that number when `value` was taken.
     unsigned version = 0;
+
+    /// Whether an index map alone leads to the parent.
+    bool isMapped() const { return view && !view->offset; }
   };
 
   Node &add(mlir::Value reference, mlir::Value parent);

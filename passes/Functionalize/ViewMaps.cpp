@@ -61,7 +61,15 @@ ViewMap ViewMap::broadcast(Sizes source, Sizes shape) {
   return {Shape(shape), map};
 }
 
+static prim::Tensor offsetPositions(const ViewMap &view, prim::Tensor source) {
+  auto within = [&](Sizes) { return view.map[view.offsetAxis]; };
+  return prim::iota(source.getBuilder(), view.shape, within) + source.wrap(view.offset);
+}
+
 prim::Tensor ViewMap::read(prim::Tensor source) const {
+  if (offset)
+    return prim::gather(
+        source, shape, [&](Sizes) { return map; }, offsetAxis, offsetPositions(*this, source));
   return source.view(shape, [&](Sizes) { return map; });
 }
 
@@ -70,6 +78,9 @@ prim::Tensor ViewMap::write(prim::Tensor source, prim::Tensor updates) const {
     return updates.view(source.shape(), [&](Sizes) { return *inverse; });
   if (llvm::is_contained(shape, Expr(0)))
     return source;
+  if (offset)
+    return prim::scatter(
+        source, updates, [&](Sizes) { return map; }, offsetAxis, offsetPositions(*this, source));
   return prim::scatter(source, updates, [&](Sizes) { return map; });
 }
 
@@ -90,9 +101,9 @@ namespace {
 
 class MapBuilder {
 public:
-  MapBuilder(aten::CallOp call, unsigned result, Sizes source, Sizes shape)
+  MapBuilder(aten::CallOp call, unsigned result, Sizes source, Sizes shape, ValueOf valueOf)
       : call(call), name(call.getOperator().schema.baseName()), result(result), source(source),
-        shape(shape), at(prim::axisVariables(shape)) {
+        shape(shape), at(prim::axisVariables(shape)), valueOf(valueOf) {
     name.consume_back("_copy");
   }
 
@@ -102,6 +113,9 @@ private:
   ViewMap reshape();
   ViewMap expand();
   ViewMap slice();
+  ViewMap sliceAtRunTime(int64_t dim);
+  ViewMap selectAtRunTime(int64_t dim);
+  prim::Tensor position(aten::Argument index, Expr size);
   ViewMap split();
   ViewMap select(int64_t dim, Expr index);
   ViewMap diagonal();
@@ -133,6 +147,7 @@ private:
   unsigned result;
   Sizes source, shape;
   Shape at;
+  ValueOf valueOf;
   bool intact = true;
 };
 
@@ -169,7 +184,8 @@ FailureOr<ViewMap> MapBuilder::build() {
     view = split();
     break;
   case Select:
-    view = select(axis("dim"), call.arg("index").expr());
+    view = call.arg("index").tensor() ? selectAtRunTime(axis("dim"))
+                                      : select(axis("dim"), call.arg("index").expr());
     break;
   case Unbind:
     view = select(axis("dim"), static_cast<int64_t>(result));
@@ -254,6 +270,8 @@ ViewMap MapBuilder::along(int64_t dim, Expr start, Expr step) {
 ViewMap MapBuilder::slice() {
   int64_t dim = axis("dim");
   Expr size = source[dim];
+  if (call.arg("start").tensor() || (name != "narrow" && call.arg("end").tensor()))
+    return sliceAtRunTime(dim);
   if (name == "narrow") {
     Expr start = wrap(call.arg("start").expr(), size), end = start + shape[dim];
     require(sym::isLessEqual(0, start) * sym::isLessEqual(end, size),
@@ -278,6 +296,36 @@ ViewMap MapBuilder::slice() {
     step = std::min<int64_t>(*step.constant(), int64_t{1} << 40);
   requireEqual(sym::ceilDiv(sym::max(sym::min(end, size) - start, 0), step), shape[dim]);
   return along(dim, start, step);
+}
+
+/// An index that may depend on data, counted from the end if it is negative.
+prim::Tensor MapBuilder::position(aten::Argument index, Expr size) {
+  ImplicitLocOpBuilder &builder = valueOf(call.getInputs().back()).getBuilder();
+  if (!index.tensor())
+    return prim::scalar(builder, wrap(index.expr(), size));
+  prim::Tensor value = valueOf(index.tensor()).reshape({}).to(DType::I64);
+  return prim::where(value < 0, value + prim::scalar(builder, size), value);
+}
+
+/// Its length was traced under assertions of the model's, which are checked as well.
+ViewMap MapBuilder::sliceAtRunTime(int64_t dim) {
+  bool narrow = name == "narrow";
+  ViewMap view{Shape(shape), at};
+  view.map[dim] = at[dim] * (narrow ? 1 : call.arg("step").expr());
+  if (call.arg("start").isNone()) {
+    require(sym::isLessEqual(shape[dim], source[dim]), "a size of at least " + shape[dim].str());
+    return view;
+  }
+  prim::Tensor start = position(call.arg("start"), source[dim]);
+  view.offset = (narrow ? start : prim::maximum(start, 0)).value();
+  view.offsetAxis = dim;
+  return view;
+}
+
+ViewMap MapBuilder::selectAtRunTime(int64_t dim) {
+  Shape map = at;
+  map.insert(map.begin() + dim, 0);
+  return {Shape(shape), map, std::nullopt, position(call.arg("index"), source[dim]).value(), dim};
 }
 
 ViewMap MapBuilder::split() {
@@ -338,8 +386,9 @@ ViewMap MapBuilder::unfold() {
 
 } // namespace
 
-FailureOr<ViewMap> getViewMap(aten::CallOp call, unsigned result, Sizes source, Sizes shape) {
-  return MapBuilder(call, result, source, shape).build();
+FailureOr<ViewMap> getViewMap(aten::CallOp call, unsigned result, Sizes source, Sizes shape,
+                              ValueOf valueOf) {
+  return MapBuilder(call, result, source, shape, valueOf).build();
 }
 
 static DType integerOfWidth(int64_t bytes) {

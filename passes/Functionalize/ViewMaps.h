@@ -17,6 +17,9 @@ struct ViewMap {
   sym::Shape map;
   /// If the view holds each element once: its indices, in the axis variables of the source.
   std::optional<sym::Shape> inverse;
+  /// If not null, an i64 of rank 0 that is added to the index on the source's `offsetAxis`.
+  mlir::Value offset;
+  int64_t offsetAxis = 0;
 
   static ViewMap reshape(Sizes source, Sizes shape);
   /// Axis i of the view is axis order[i] of the source.
@@ -28,10 +31,13 @@ struct ViewMap {
   prim::Tensor write(prim::Tensor source, prim::Tensor updates) const;
 };
 
+using ValueOf = llvm::function_ref<prim::Tensor(mlir::Value)>;
+
 /// The map by which a view or scatter operator takes `shape` from `source`, for its result number
 /// `result`. Adds guards to the function for the sizes at which eager would give another shape.
 /// Strided and Bitcast views, which depend on the storage, are not handled here.
-mlir::FailureOr<ViewMap> getViewMap(aten::CallOp call, unsigned result, Sizes source, Sizes shape);
+mlir::FailureOr<ViewMap> getViewMap(aten::CallOp call, unsigned result, Sizes source, Sizes shape,
+                                    ValueOf valueOf);
 
 /// Makes runs fail at sizes for which `holds` is zero, or the pass if it always is.
 mlir::LogicalResult requireOfSizes(aten::CallOp call, sym::Expr holds, const llvm::Twine &what);

@@ -240,6 +240,24 @@ def test_dynamic_sizes(check):
     check(program, ramp(5, 4), dynamic_shapes=({0: Dim.DYNAMIC},), also=also, exact=True)
 
 
+def test_views_at_positions_that_depend_on_data(check):
+    def program(cache, new, position):
+        start = position.item()
+        torch._check(start >= 0)
+        torch._check(start + 2 <= cache.shape[2])
+        cache[1].narrow(1, start, 2).copy_(new)
+        cache[0, :, start : start + 2][1:].neg_()
+        column = cache.select(2, (position - 3).item())
+        position.add_(1)
+        column.mul_(2)
+        return column
+
+    def args(position):
+        return ramp(2, 3, 6), ramp(3, 2) + 100, torch.tensor(position)
+
+    check(program, *args(0), also=[args(4), args(2)], exact=True)
+
+
 class Stateful(nn.Module):
     def __init__(self) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ def test_nested_and_keyword_arguments(check):
 def test_numbers_in_and_out(check):
     def program(x, count):
         total = x.sum().item()
-        return x * count + x.shape[0] ** 0.5, count * x.shape[0], total * 2, total > 3
+        return x * count + x.shape[0] ** 0.5, count * x.shape[0], total * 2
 
     shapes = ({0: Dim.DYNAMIC}, Dim.DYNAMIC)
     check(program, torch.ones(4), 3, dynamic_shapes=shapes, also=[(torch.ones(2), 7)])

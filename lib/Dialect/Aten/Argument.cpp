@@ -133,6 +133,8 @@ static bool acceptsElement(const Parameter &parameter, Argument value) {
   case ValueKind::Scalar:
     return isNumber;
   case ValueKind::Int:
+    if (value.isRuntimeScalar())
+      return parameter.mayDependOnData;
     return (value.isInt() || value.isBool()) && (parameter.symbolic || value.isStatic());
   case ValueKind::Float:
     return isNumber && value.isStatic();

@@ -90,6 +90,10 @@ void Table::addRow(StringRef family, const Row &row) {
     reportFatalInternalError(schema.takeError());
   if (byName.contains(schema->name))
     reportFatalInternalError(Twine("the operator table has two rows for ") + schema->name);
+  // Where a view starts has no bearing on its shape.
+  if (row.view == ViewKind::Slice || row.view == ViewKind::Select)
+    for (Parameter &parameter : schema->arguments)
+      parameter.mayDependOnData = is_contained({"start", "end", "index"}, parameter.name);
   add({std::move(*schema), family, row.role, row.trait, row.view, row.aliasing});
 }
 

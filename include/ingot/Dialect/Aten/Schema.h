@@ -39,6 +39,8 @@ struct Parameter {
   unsigned length = 0;
   /// `SymInt` and not `int`: the value may depend on sizes.
   bool symbolic = false;
+  /// A `SymInt` that may even be a run-time scalar. Schemas have no mark for it; the table sets it.
+  bool mayDependOnData = false;
   bool keywordOnly = false;
   /// `Tensor(a)`: shares storage with the argument or result that has the same mark.
   bool aliased = false;
