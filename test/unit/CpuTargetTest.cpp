@@ -176,13 +176,13 @@ TEST_CASE("Maximum and minimum propagate NaN from either side", "[cpu]") {
   CHECK(std::isnan(results[3]));
 }
 
-TEST_CASE("Only flagged products and sums are contracted", "[cpu]") {
+TEST_CASE("A product and a sum are never fused", "[cpu]") {
   std::string flag = GENERATE("", "fastmath<contract>");
   Map map("f32", "f32", 1,
           "%one = arith.constant 1.0 : f32\n%square = arith.mulf %x, %x " + flag +
               " : f32\n%y = arith.subf %one, %square " + flag + " : f32");
   float result = map.run<float>(std::vector{1 + 0x1p-20f}).front();
-  CHECK(result == (flag.empty() ? -0x1p-19f : -0x1p-19f - 0x1p-40f));
+  CHECK(result == -0x1p-19f);
 }
 
 TEST_CASE("Indices divide as Python does, and give 0 for a divisor of 0", "[cpu]") {

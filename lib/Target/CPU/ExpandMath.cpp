@@ -19,32 +19,6 @@ namespace ingot::cpu {
 
 namespace {
 
-bool mayContract(Operation *op) {
-  auto flags = cast<arith::ArithFastMathInterface>(op).getFastMathFlagsAttr();
-  return flags && bitEnumContainsAll(flags.getValue(), arith::FastMathFlags::contract);
-}
-
-/// Left to LLVM, the choice could differ between a loop's vector body and its scalar remainder.
-void contract(Operation *sum) {
-  if (!isa<arith::AddFOp, arith::SubFOp>(sum) || !mayContract(sum))
-    return;
-  for (unsigned side : {0, 1}) {
-    auto product = sum->getOperand(side).getDefiningOp<arith::MulFOp>();
-    if (!product || !mayContract(product) || !product->hasOneUse())
-      continue;
-    ImplicitLocOpBuilder builder(sum->getLoc(), sum);
-    Value factor = product.getLhs(), addend = sum->getOperand(1 - side);
-    if (isa<arith::SubFOp>(sum)) {
-      Value &subtracted = side == 0 ? addend : factor;
-      subtracted = arith::NegFOp::create(builder, subtracted);
-    }
-    sum->replaceAllUsesWith(math::FmaOp::create(builder, factor, product.getRhs(), addend));
-    sum->erase();
-    product.erase();
-    return;
-  }
-}
-
 bool isBF16(Type type) { return getElementTypeOrSelf(type).isBF16(); }
 
 /// bf16 values are held as i16. LLVM would move them through f32, and call compiler-rt to return.
@@ -186,7 +160,6 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
     SymbolTable symbols(getOperation());
     auto exact = arith::FastMathFlagsAttr::get(&getContext(), arith::FastMathFlags::none);
     for (auto function : llvm::to_vector(getOperation().getOps<LLVM::LLVMFuncOp>())) {
-      function.walk(contract);
       // Backwards, so that an operation still sees the types that its operands were given.
       SmallVector<Operation *> ops;
       function.getBody().walk([&](Operation *op) { ops.push_back(op); });

@@ -43,7 +43,6 @@ def ExpandMath : Pass<"cpu-expand-math", "::mlir::ModuleOp"> {
     |---|---|---|
     | f32 `exp`, `log`, `log1p`, `tanh`, `erf` | inline polynomials | below 2 ulp |
     | other transcendental functions | a call to libm for each lane | libm's |
-    | a product and a sum that both carry `contract` | `math.fma` | one rounding fewer |
     | bf16 conversions | integer arithmetic on i16 | none: to nearest even, keeping NaN |
     | `maximumf`, `minimumf` | comparisons | none, but -0 and +0 are equal, as in eager |
   }];
