@@ -1,0 +1,309 @@
+// Reads and writes at positions that tensors give.
+
+#include "Formulas.h"
+#include "Lowering.h"
+
+namespace ingot::decompose {
+namespace {
+
+/// Counts negative positions from the end. Those still out of range make the run fail.
+Tensor wrapped(Tensor index, Expr size) {
+  index = index.to(DType::I64);
+  return where(index < 0, index + sizeLike(index, size), index);
+}
+
+bool isMask(Tensor index) { return index && index.dtype() <= DType::U8; }
+
+/// NumPy's advanced indexing. The index tensors broadcast to one block of axes, which replaces the
+/// indexed axes where they are adjacent and otherwise goes first.
+class Selection {
+public:
+  Selection(Tensor x, llvm::ArrayRef<Tensor> list, bool wrap = true) : rank(x.rank()) {
+    for (auto [axis, index] : llvm::enumerate(list)) {
+      if (!index)
+        continue;
+      axes.push_back(axis);
+      indices.push_back(wrap ? wrapped(index, x.size(axis)) : index);
+      block = broadcastShapes(block, index.shape());
+    }
+    bool adjacent = !axes.empty() && axes.back() - axes.front() < std::ssize(axes);
+    start = adjacent ? axes.front() : 0;
+    for (int64_t axis = 0; axis < rank; ++axis)
+      if (!llvm::is_contained(axes, axis))
+        shape.push_back(x.size(axis));
+    shape.insert(shape.begin() + start, block.begin(), block.end());
+    for (Tensor &index : indices)
+      index = spread(index);
+  }
+
+  /// Broadcasts what has the block's shape to the selection's.
+  Tensor spread(Tensor x) const {
+    return x.expand(block).view(shape,
+                                [&](Sizes at) { return Shape(at.slice(start, block.size())); });
+  }
+
+  Tensor read(Tensor x) const {
+    return axes.empty() ? x : gather(x, shape, [&](Sizes at) { return map(at); }, axes, indices);
+  }
+
+  Tensor write(Tensor x, Tensor values, std::optional<Combiner> combiner) const {
+    if (sym::product(shape) == 0)
+      return x;
+    if (combiner)
+      combiner = combinerFor(*combiner, x.dtype());
+    return scatter(
+        x, values.to(x.dtype()).expand(shape), [&](Sizes at) { return map(at); }, axes, indices,
+        combiner);
+  }
+
+  Shape shape;
+
+private:
+  Shape map(Sizes at) const {
+    Shape source = joined(at.take_front(start), at.drop_front(start + block.size()));
+    for (int64_t axis : axes)
+      source = inserted(source, axis, 0);
+    return source;
+  }
+
+  int64_t rank, start = 0;
+  Integers axes;
+  Tensors indices;
+  Shape block;
+};
+
+Tensor index(Call &c) {
+  Tensor x = c.tensor(0);
+  Tensors indices = c.tensors("indices");
+  if (llvm::any_of(indices, isMask))
+    return c.refuse("with a boolean mask, where the result's size depends on the data");
+  return Selection(x, indices).read(x);
+}
+
+/// For each true element, how many come before it in row-major order; 0 for the others.
+Tensor ranksOfTrue(Tensor mask) {
+  Tensor counts = scan(Combiner::Sum, flatten(mask).to(DType::I64), 0).reshape(mask.shape());
+  return where(mask, counts - 1, 0);
+}
+
+Tensor withoutLeadingOnes(Tensor x, int64_t rank) {
+  return x.rank() > rank ? x.reshape(x.shape().take_back(rank)) : x;
+}
+
+/// `x[:, ..., mask] = values`, where the mask's axes begin at `first`.
+Tensor putUnderMask(Tensor x, int64_t first, Tensor mask, Tensor values, bool accumulate) {
+  int64_t rank = x.rank() - mask.rank() + 1;
+  values = withRank(withoutLeadingOnes(values, rank), rank).to(x.dtype());
+  if (isEmpty(values))
+    return x;
+  if (values.size(first) == 1) {
+    Shape shape = erased(values.shape(), first);
+    shape.insert(shape.begin() + first, mask.rank(), 1);
+    values = values.reshape(shape);
+  } else {
+    values = selectAlong(values, first, ranksOfTrue(mask));
+  }
+  mask = mask.view(x.shape(), [&](Sizes at) { return Shape(at.slice(first, mask.rank())); });
+  return where(mask, accumulate ? add(x, values) : values, x);
+}
+
+Tensor indexPut(Call &c) {
+  Tensor x = c.tensor(0), values = c.tensor("values");
+  Tensors indices = c.tensors("indices");
+  bool accumulate = c.flag("accumulate");
+  if (auto *mask = llvm::find_if(indices, isMask); mask != indices.end()) {
+    if (llvm::count_if(indices, [](Tensor index) { return bool(index); }) > 1)
+      return c.refuse("with a boolean mask beside another index tensor");
+    return putUnderMask(x, mask - indices.begin(), mask->to(DType::Bool), values, accumulate);
+  }
+  Selection selection(x, indices);
+  values = withoutLeadingOnes(values, selection.shape.size());
+  return accumulate ? selection.write(widen(x), values, Combiner::Sum)
+                    : selection.write(x, values, {});
+}
+
+/// The indices of `_unsafe_masked_index` may be out of range where the mask is false.
+Selection clampedSelection(Call &c) {
+  Tensor x = c.tensor(0);
+  Tensors indices = c.tensors("indices");
+  for (auto [index, size] : llvm::zip(indices, x.shape()))
+    if (index)
+      index = clamp(index, sizeLike(index, -size), sizeLike(index, size - 1));
+  return Selection(x, indices);
+}
+
+Tensor maskedIndex(Call &c) {
+  Tensor x = c.tensor(0), fill = c.as("fill", x.dtype());
+  if (isEmpty(x))
+    return fill.expand(c.shape());
+  return where(c.tensor("mask"), clampedSelection(c).read(x), fill);
+}
+
+Tensor maskedIndexAdd(Call &c) {
+  Tensor values = where(c.tensor("mask"), c.tensor("values"), 0);
+  return clampedSelection(c).write(widen(c.tensor(0)), values, Combiner::Sum);
+}
+
+Tensor maskedScatter(Call &c) {
+  Tensor source = flatten(c.tensor("source")), mask = c.as("mask", DType::Bool).expand(c.shape());
+  if (isEmpty(source))
+    return c.tensor(0).expand(c.shape());
+  return where(mask, selectAlong(source, 0, ranksOfTrue(mask)), c.tensor(0));
+}
+
+Tensor indexSelect(Call &c) {
+  Tensor x = atLeast1D(c.tensor(0));
+  return selectAlong(x, c.axis("dim", x.rank()), flatten(c.tensor("index")));
+}
+
+Tensor gatherAlongDim(Call &c) {
+  Tensor x = atLeast1D(c.tensor(0));
+  return gatherAlong(x, c.axis("dim", x.rank()), atLeast1D(c.tensor("index")));
+}
+
+Tensor take(Call &c) {
+  Tensor x = flatten(c.tensor(0));
+  return selectAlong(x, 0, wrapped(c.tensor(1), x.numel())).reshape(c.shape());
+}
+
+Tensor takeAlongDim(Call &c) {
+  if (!c.has("dim"))
+    return take(c);
+  Tensor x = c.tensor(0);
+  int64_t axis = c.axis("dim", x.rank());
+  return gatherAlong(x.expand(replaced(c.shape(), axis, x.size(axis))), axis,
+                     wrapped(c.tensor("indices"), x.size(axis)).expand(c.shape()));
+}
+
+Tensor put(Call &c) {
+  Tensor x = flatten(c.tensor(0));
+  Tensor index = wrapped(flatten(c.tensor("index")), x.numel());
+  Tensor source = flatten(c.tensor("source"));
+  return (c.flag("accumulate") ? scatterAlong(widen(x), 0, index, source, Combiner::Sum)
+                               : scatterAlong(x, 0, index, source))
+      .reshape(c.shape());
+}
+
+/// Writes `updates` into `x` along `dim`, combining them as `mode` says.
+Tensor combineInto(Call &c, Tensor index, Tensor updates, llvm::StringRef mode) {
+  Tensor x = atLeast1D(c.tensor(0));
+  int64_t axis = c.axis("dim", x.rank());
+  if (mode.empty())
+    return scatterAlong(x, axis, index, updates);
+  x = widen(x);
+  auto [combiner, identity] = mode == "amax"   ? std::pair(Combiner::Max, lowest(x.dtype()))
+                              : mode == "amin" ? std::pair(Combiner::Min, highest(x.dtype()))
+                              : mode == "prod" || mode == "multiply"
+                                  ? std::pair(Combiner::Prod, Operand(1))
+                                  : std::pair(Combiner::Sum, Operand(0));
+  bool includeSelf = c.flag("include_self", true);
+  if (!includeSelf)
+    x = scatterAlong(x, axis, index, c.full({}, x.dtype(), identity));
+  x = scatterAlong(x, axis, index, updates, combiner);
+  if (mode != "mean")
+    return x;
+  Tensor counts = scatterAlong(c.full(x.shape(), DType::I64, includeSelf), axis, index,
+                               c.full({}, DType::I64, 1), Combiner::Sum);
+  counts = maximum(counts, 1);
+  return isFloat(x.dtype()) ? x / counts.to(x.dtype()) : floorDivide(x.to(DType::I64), counts);
+}
+
+Tensor scatterAlongDim(Call &c) {
+  Tensor index = atLeast1D(c.tensor("index"));
+  if (isEmpty(index))
+    return c.tensor(0);
+  // `src` may be larger than `index`.
+  Tensor updates =
+      c.has("value")
+          ? c.as("value", c.dtype())
+          : atLeast1D(c.tensor("src")).view(index.shape(), [](Sizes at) { return Shape(at); });
+  return combineInto(c, index, updates, c.name() == "scatter_add" ? "sum" : c.string("reduce"));
+}
+
+/// As `combineInto`, where one index serves a whole slice.
+Tensor combineSlices(Call &c, Tensor index, Tensor updates, llvm::StringRef mode) {
+  Tensor x = atLeast1D(c.tensor(0));
+  int64_t axis = c.axis("dim", x.rank());
+  index = alongAxis(index, axis, x.rank()).expand(replaced(x.shape(), axis, index.numel()));
+  return combineInto(c, index, updates, mode);
+}
+
+Tensor indexCopy(Call &c) { return combineSlices(c, c.tensor("index"), c.tensor("source"), ""); }
+
+Tensor indexAdd(Call &c) {
+  return combineSlices(c, c.tensor("index"), scaled(c, widen(c.tensor("source")), "alpha"), "sum");
+}
+
+Tensor indexReduce(Call &c) {
+  return combineSlices(c, c.tensor("index"), c.tensor("source"), c.string("reduce"));
+}
+
+Tensor indexFill(Call &c) {
+  Tensor x = atLeast1D(c.tensor(0));
+  Tensor index = wrapped(c.tensor("index"), x.size(c.axis("dim", x.rank())));
+  return combineSlices(c, index, c.as("value", x.dtype()), "");
+}
+
+Tensor oneHot(Call &c) {
+  Tensor classes = c.as(0, DType::I64);
+  Expr count = c.shape().back();
+  require((classes >= 0) & (classes < sizeLike(classes, count)),
+          "one_hot: a class is negative or not less than num_classes");
+  return eq(classes.unsqueeze(-1), c.range(count));
+}
+
+/// The results after the first exist for eager's backward pass, and differ between its devices.
+Tensor embeddingBag(Call &c) {
+  constexpr int64_t kMean = 1, kMax = 2;
+  Tensor indices = flatten(c.as("indices", DType::I64)), offsets = c.as("offsets", DType::I64);
+  Tensor rows = widen(selectAlong(c.tensor("weight"), 0, indices));
+  if (c.has("per_sample_weights"))
+    rows = rows * c.as("per_sample_weights", rows.dtype()).reshape({indices.numel(), 1});
+
+  // Padding, and whatever follows the last offset that is included, goes to a spare bag.
+  Expr bags = c.shape()[0];
+  Tensor starts = scatterAlong(c.full({indices.numel() + 1}, DType::I64, 0), 0, offsets,
+                               fullLike(offsets, 1), Combiner::Sum);
+  Tensor bag = scan(Combiner::Sum, starts, 0).slice(0, 0, indices.numel()) - 1;
+  Tensor slot = where(eq(indices, c.integer("padding_idx", -1)), sizeLike(bag, bags), bag);
+  auto perBag = [&](Combiner combiner, Operand identity, Tensor values) {
+    Tensor totals = c.full({bags + 1, values.size(1)}, values.dtype(), identity);
+    return scatterAlong(totals, 0, slot.unsqueeze(1).expand(values.shape()), values, combiner)
+        .slice(0, 0, bags);
+  };
+  Tensor counts = perBag(Combiner::Sum, 0, c.full({indices.numel(), 1}, DType::I64, 1));
+  int64_t mode = c.integer("mode");
+  Tensor pooled = mode == kMax ? where(counts > 0, perBag(Combiner::Max, -kInfinity, rows), 0)
+                               : perBag(Combiner::Sum, 0, rows);
+  if (mode == kMean)
+    pooled = pooled / maximum(counts, 1).to(rows.dtype());
+
+  return pooled;
+}
+
+const Lowering kLowerings[] = {
+    {"index _unsafe_index", index},
+    {"index_put _unsafe_index_put", indexPut},
+    {"_unsafe_masked_index", maskedIndex},
+    {"_unsafe_masked_index_put_accumulate", maskedIndexAdd},
+    {"masked_scatter", maskedScatter},
+    {"embedding", [](Call &c) { return selectAlong(c.tensor("weight"), 0, c.tensor("indices")); }},
+    {"embedding_bag _embedding_bag _embedding_bag_forward_only", embeddingBag},
+    {"index_select", indexSelect},
+    {"gather", gatherAlongDim},
+    {"take", take},
+    {"take_along_dim", takeAlongDim},
+    {"put", put},
+    {"scatter scatter_add scatter_reduce", scatterAlongDim},
+    {"index_copy", indexCopy},
+    {"index_add", indexAdd},
+    {"index_reduce", indexReduce},
+    {"index_fill", indexFill},
+    {"one_hot", oneHot},
+};
+
+} // namespace
+
+Lowerings indexingLowerings() { return kLowerings; }
+
+} // namespace ingot::decompose

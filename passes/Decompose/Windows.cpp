@@ -1,0 +1,162 @@
+#include "Windows.h"
+
+namespace ingot::decompose {
+
+Convolution::Convolution(Call &call, Tensor weight) : groups(call.integer("groups", 1)) {
+  int64_t count = weight.rank() - 2;
+  stride = call.perAxis("stride", count, 1);
+  dilation = call.perAxis("dilation", count, 1);
+  padding = call.isString("padding") ? Integers(count, 0) : call.perAxis("padding", count, 0);
+  if (!call.isString("padding") || call.string("padding") != "same")
+    return;
+  for (int64_t axis = 0; axis < count; ++axis) {
+    if (auto window = weight.size(axis + 2).constant())
+      padding[axis] = dilation[axis] * (*window - 1) / 2;
+    else
+      call.refuse("with padding='same' and a kernel whose size is dynamic");
+  }
+}
+
+Tensor Convolution::forward(Tensor input, Tensor weight, Sizes space) const {
+  Shape shape = joined(joined(input.size(0), space), weight.size(0));
+  DType sums = accumulationType(input.dtype());
+  if (isEmpty(input))
+    return full(input.getBuilder(), shape, sums, 0).moveAxis(-1, 1);
+  auto conv = ConvOp::create(input.getBuilder(), input.type().with(shape).with(sums),
+                             input.moveAxis(1, -1).value(), weight.moveAxis(1, -1).value(), stride,
+                             padding, dilation, groups);
+  return input.wrap(conv).moveAxis(-1, 1);
+}
+
+/// A plain convolution, with the kernel reversed, over the input with zeros between its elements.
+Tensor Convolution::transposed(Tensor input, Tensor weight, Sizes space) const {
+  Sizes window = weight.shape().drop_front(2);
+  Expr features = weight.size(1), channels = floorDiv(weight.size(0), groups);
+  Tensor filter = weight.view(joined({features * groups, channels}, window), [&](Sizes at) {
+    Shape source{floorDiv(at[0], features) * channels + at[1], mod(at[0], features)};
+    for (auto [i, size] : llvm::zip(at.drop_front(2), window))
+      source.push_back(size - 1 - i);
+    return source;
+  });
+
+  Shape shape(input.shape().take_front(2));
+  for (size_t axis = 0; axis < window.size(); ++axis)
+    shape.push_back(space[axis] + dilation[axis] * (window[axis] - 1));
+  auto spaced = [&](Sizes at) {
+    Shape source(at.take_front(2));
+    for (size_t axis = 0; axis < window.size(); ++axis) {
+      Expr i = at[axis + 2] + padding[axis] - dilation[axis] * (window[axis] - 1);
+      // A remainder pushes the position off the axis.
+      source.push_back(floorDiv(i, stride[axis]) -
+                       mod(i, stride[axis]) * (shape[axis + 2] + padding[axis]));
+    }
+    return source;
+  };
+  Convolution plain = *this;
+  plain.stride.assign(window.size(), 1);
+  plain.padding.assign(window.size(), 0);
+  return plain.forward(pad(input, shape, spaced, 0), filter, space);
+}
+
+Windows Windows::sliding(Call &call, Sizes input, Sizes output) {
+  int64_t count = input.size();
+  Integers kernel = call.perAxis("kernel_size", count, 1);
+  Integers strides = call.exprs("stride").empty() ? kernel : call.perAxis("stride", count, 1);
+  Integers paddings = call.perAxis("padding", count, 0);
+  Integers dilations = call.perAxis("dilation", count, 1);
+  bool countPadding = call.flag("count_include_pad");
+
+  Windows windows;
+  windows.input.assign(input);
+  for (int64_t axis = 0; axis < count; ++axis) {
+    Expr size = input[axis], length = kernel[axis], padding = paddings[axis];
+    auto position = [=, stride = strides[axis], dilation = dilations[axis]](Expr window, Expr k) {
+      return window * stride + k * dilation - padding;
+    };
+    auto divisor = [=](Expr window) {
+      Expr start = position(window, 0), margin = countPadding ? padding : 0;
+      return min(start + length, size + margin) - max(start, -margin);
+    };
+    Expr places = size + 2 * padding - dilations[axis] * (length - 1);
+    Expr total = output.empty() ? ceilDiv(places, strides[axis]) : output[axis];
+    windows.axes.push_back({position, divisor, total, length});
+  }
+  return windows;
+}
+
+Windows Windows::adaptive(Sizes input, Sizes output) {
+  Windows windows;
+  windows.input.assign(input);
+  for (auto [size, count] : llvm::zip(input, output)) {
+    if (provablyMultiple(size, count)) {
+      Expr length = floorDiv(size, count);
+      windows.axes.push_back({[=](Expr window, Expr k) { return window * length + k; },
+                              [=](Expr) { return length; }, count, length});
+      continue;
+    }
+    auto start = [size, count](Expr window) { return floorDiv(window * size, count); };
+    auto extent = [size, count, start](Expr window) {
+      return ceilDiv((window + 1) * size, count) - start(window);
+    };
+    auto position = [size, start, extent](Expr window, Expr k) {
+      return start(window) + k + isLessEqual(extent(window), k) * size;
+    };
+    windows.axes.push_back({position, extent, count, ceilDiv(size, count) + 1});
+  }
+  return windows;
+}
+
+Shape Windows::outerShape() const {
+  return llvm::map_to_vector<4>(axes, [](const WindowAxis &axis) { return axis.count; });
+}
+
+Shape Windows::innerShape() const {
+  return llvm::map_to_vector<4>(axes, [](const WindowAxis &axis) { return axis.length; });
+}
+
+Shape Windows::sourceOf(Sizes at) const {
+  size_t count = axes.size();
+  Shape source(at.drop_back(2 * count));
+  for (auto [axis, window, offset] : llvm::zip(axes, at.take_back(2 * count), at.take_back(count)))
+    source.push_back(axis.position(window, offset));
+  return source;
+}
+
+Tensor Windows::unfold(Tensor x, Operand fill) const {
+  Shape shape = joined(joined(x.shape().drop_back(axes.size()), outerShape()), innerShape());
+  return pad(x, shape, [&](Sizes at) { return sourceOf(at); }, fill);
+}
+
+Tensor Windows::fold(Tensor windows) const {
+  Sizes batch = windows.shape().drop_back(2 * axes.size());
+  // Elements that lie off an axis land in a border, which is then cut away.
+  Shape bordered(batch);
+  for (Expr size : input)
+    bordered.push_back(size + 2);
+  Tensor totals = scatter(
+      full(windows.getBuilder(), bordered, windows.dtype(), 0), windows,
+      [&](Sizes at) {
+        Shape target = sourceOf(at);
+        for (auto [i, size] : llvm::zip(llvm::drop_begin(target, batch.size()), input))
+          i = min(max(i + 1, 0), size + 1);
+        return target;
+      },
+      {}, {}, Combiner::Sum);
+  for (auto [axis, size] : llvm::enumerate(input))
+    totals = totals.slice(batch.size() + axis, 1, size);
+  return totals;
+}
+
+Tensor Windows::divisors(Call &call, Tensor x) const {
+  if (call.has("divisor_override"))
+    return call.as("divisor_override", x.dtype());
+  auto divisor = [&](Sizes at) {
+    Expr total = 1;
+    for (auto [axis, window] : llvm::zip(axes, at))
+      total = total * axis.divisor(window);
+    return total;
+  };
+  return call.iota(outerShape(), divisor).to(x.dtype());
+}
+
+} // namespace ingot::decompose
