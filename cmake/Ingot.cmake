@@ -22,6 +22,7 @@ target_include_directories(IngotLLVM SYSTEM INTERFACE
 target_include_directories(IngotLLVM INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(IngotLLVM INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter;-Wno-missing-field-initializers>"
+  -Wno-deprecated-declarations # libstdc++ 12 trips it in std::stable_sort
   "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-Xclang -fno-pch-timestamp>" -ffunction-sections)
 target_link_options(IngotLLVM INTERFACE -fuse-ld=lld -static-libstdc++ -static-libgcc
   LINKER:--gc-sections)
@@ -78,7 +79,7 @@ function(ingot_embed target symbol)
       ".Lbegin_${id}: .incbin \"${file}\"\n.Lend_${id}: .byte 0\n")
     list(APPEND files ${file})
   endforeach()
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.s)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.S)
   file(CONFIGURE OUTPUT ${source}
     CONTENT "${table}.quad 0, 0, 0\n${data}.section .note.GNU-stack, \"\", %progbits\n")
   set_source_files_properties(${source} PROPERTIES

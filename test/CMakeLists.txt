@@ -1,4 +1,3 @@
 add_subdirectory(unit)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/mock/CMakeLists.txt)
-  add_subdirectory(mock)
-endif()
+add_subdirectory(mock)
+add_subdirectory(runtime)

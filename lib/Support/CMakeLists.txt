@@ -1,1 +1,1 @@
-ingot_library(IngotSupport SOURCES DType.cpp Error.cpp Origin.cpp)
+ingot_library(IngotSupport SOURCES DType.cpp Error.cpp Origin.cpp Target.cpp)

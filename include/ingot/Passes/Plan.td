@@ -5,6 +5,20 @@
 
 include "mlir/Pass/PassBase.td"
 
+def PlanLaunches : Pass<"plan-launches", "::mlir::ModuleOp"> {
+  let summary = "Give every tensor a buffer, and turn calls into launches";
+  let description = [{
+    Needs scheduled functions. Guarantees that each function is now a `plan.entry`. A kernel stores
+    straight into an output, or into the state or input that its result is written to if nothing
+    still needs the old value; otherwise a `plan.copy` follows. A scatter updates its destination in
+    place under the same condition. Numerics are unchanged.
+
+    A cache that is read, scattered into and written back becomes one `plan.global` that a launch
+    updates.
+  }];
+  let dependentDialects = ["::ingot::plan::PlanDialect"];
+}
+
 def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
   let summary = "Place every allocation in the workspace, reusing memory by liveness";
   let description = [{

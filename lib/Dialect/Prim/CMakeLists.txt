@@ -1,4 +1,5 @@
-ingot_library(IngotPrim SOURCES Dialect.cpp Tensor.cpp Verify.cpp DEPENDS IngotSupport IngotSymbolic)
+ingot_library(IngotPrim SOURCES Access.cpp Dialect.cpp Tensor.cpp Verify.cpp
+  DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs
   PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc -gen-enum-defs

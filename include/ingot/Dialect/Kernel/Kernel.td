@@ -17,6 +17,7 @@ def Kernel_Dialect : Dialect {
 
     - `arith` and `math`, on signless scalars and one-dimensional vectors. 16-bit floats are only
       converted to and from f32. An `afn` flag allows an error that is small for a 16-bit result.
+      Only `math.fma` fuses a product with a sum.
     - `scf.for` over i64, and `scf.if`.
     - `vector.broadcast` of a scalar, `vector.extract` at a constant, and `vector.from_elements`.
   }];
@@ -50,10 +51,12 @@ def Kernel_FusionOp : Kernel_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEff
     | gemm | [batches, m, n] | one matmul of strided views of operands, which only its epilogue follows |
     | attention | [elements] | one attention on strided views of operands, which is the result |
 
-    A `paired` gemm's epilogue reads the product at columns 32 apart.
+    Result i of a gemm comes from the product's columns `spans[2i]` to `spans[2i + 1]`, and has as
+    many columns or, in a gate, half as many. A `paired` epilogue reads columns 32 apart together.
   }];
   let arguments = (ins Variadic<Prim_Tensor>:$inputs, Kernel_Kind:$kind, StrAttr:$name,
-                       Prim_ExprsAttr:$domain, UnitAttr:$paired);
+                       Prim_ExprsAttr:$domain, OptionalAttr<Prim_ExprsAttr>:$spans,
+                       UnitAttr:$paired);
   let results = (outs Variadic<Prim_Tensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{

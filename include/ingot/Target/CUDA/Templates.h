@@ -93,6 +93,8 @@ struct GemmProblem {
   int fetchedBytes = 0; ///< Loaded for each element of C, not counting row and column vectors
   int storedBytes = 0;  ///< Stored for each element of C
   int epilogueCost = 0; ///< Instructions for each element of C, roughly
+  /// Sums of 16-bit floats may be rounded to that type before the epilogue, as eager's are.
+  bool roundable = true;
 };
 
 /// Never empty; the cost model's choice comes first.

@@ -127,7 +127,23 @@ INLINE Vec<T, N> load(const T *address) {
 template <class T, int N>
 INLINE void store(T *address, Vec<T, N> value) {
   using Raw = typename Words<sizeof(T) * N>::Type;
-  *reinterpret_cast<Raw *>(address) = bitcast<Raw>(value);
+  const Raw raw = bitcast<Raw>(value);
+  // NVRTC 13 splits some vector stores to global memory into words, unless they are spelled out.
+  if constexpr (sizeof(Raw) >= 8) {
+    if (__isGlobal(address)) {
+      const u64 to = __cvta_generic_to_global(address);
+      if constexpr (sizeof(Raw) == 8)
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(raw[0]), "r"(raw[1])
+                     : "memory");
+      FOR_LANES(i, int(sizeof(Raw) / 16)) {
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to + 16 * i), "r"(raw[4 * i]),
+                     "r"(raw[4 * i + 1]), "r"(raw[4 * i + 2]), "r"(raw[4 * i + 3])
+                     : "memory");
+      }
+      return;
+    }
+  }
+  *reinterpret_cast<Raw *>(address) = raw;
 }
 
 /// Programmatic dependent launch: returns once earlier kernels have ended and their stores are

@@ -1,0 +1,38 @@
+// The passes that decide what each launch computes.
+
+#ifndef INGOT_PASSES_PARTITION_TD
+#define INGOT_PASSES_PARTITION_TD
+
+include "mlir/Pass/PassBase.td"
+
+def Partition : Pass<"partition", "::mlir::ModuleOp"> {
+  let summary = "Group prim operations into fused kernels";
+  let description = [{
+    Needs simplified functions with composites expanded. Guarantees that all work lies in
+    `kernel.fusion`s; beside them stay only reads, writes, and reshapes of what is written or
+    returned. Work on weights alone never shares a kernel with other work. Fusion skips roundings to
+    16 bits between arithmetic operations.
+
+    It first picks the values that are worth storing; every other is recomputed where it is used.
+    A stored value then joins the kernel of one of its operands if it reads that kernel's values
+    only where the same thread has just computed them.
+
+    `relu(matmul(a, b) + bias)` becomes one gemm kernel, and the five operations of a softmax one
+    reduction kernel.
+  }];
+  let options = [Option<"fuse", "fuse", "bool", "true", "If false, one kernel for each operation">];
+  let dependentDialects = ["::ingot::kernel::KernelDialect"];
+}
+
+def HoistConstants : Pass<"hoist-constants", "::mlir::ModuleOp"> {
+  let summary = "Move the kernels that read only weights to compile time";
+  let description = [{
+    Needs partitioned functions. The moved kernels form the function `@prepare` of a nested CPU
+    module, whose arguments and results each name their global in `ingot.global`. State is never
+    folded, nor is a result much larger than what it is made from. Numerics are the CPU's.
+
+    A kernel that reorders a convolution's filter becomes a read of a new global.
+  }];
+}
+
+#endif

@@ -1,0 +1,19 @@
+// The order of the passes.
+
+#ifndef INGOT_PASSES_PIPELINE_H
+#define INGOT_PASSES_PIPELINE_H
+
+#include "mlir/Pass/PassManager.h"
+
+namespace ingot {
+
+void addAtenToPrim(mlir::OpPassManager &passes);
+void addPrimToKernel(mlir::OpPassManager &passes, bool fuse);
+void addKernelToPlan(mlir::OpPassManager &passes);
+
+void registerDialects(mlir::DialectRegistry &registry);
+void registerPasses();
+
+} // namespace ingot
+
+#endif

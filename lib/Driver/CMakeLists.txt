@@ -1,0 +1,2 @@
+ingot_library(IngotDriver SOURCES Compile.cpp Constants.cpp Lowering.cpp
+  DEPENDS IngotArchive IngotLink IngotPipeline IngotTargetCPU IngotTargetCUDA)

@@ -1,0 +1,26 @@
+// The steps that compiling a model and folding its constants share.
+
+#ifndef INGOT_LIB_DRIVER_LOWERING_H
+#define INGOT_LIB_DRIVER_LOWERING_H
+
+#include "ingot/Link/Link.h"
+#include "ingot/Target/CUDA/Emit.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace ingot {
+
+using WeightSource = std::function<llvm::Expected<llvm::ArrayRef<char>>(prim::GlobalOp)>;
+
+/// Runs the passes that `add` adds. Their diagnostics become an error in the user's terms.
+llvm::Error runPasses(mlir::ModuleOp module, llvm::function_ref<void(mlir::OpPassManager &)> add);
+
+std::vector<cuda::KernelSource> emitCuda(mlir::ModuleOp module);
+
+/// Compiles the kernels of a planned module, and links the library.
+llvm::Error writeLibrary(mlir::ModuleOp module, const WeightSource &weights, llvm::StringRef path,
+                         unsigned jobs);
+
+} // namespace ingot
+
+#endif

@@ -1,0 +1,339 @@
+// Wraps printed statements into a kernel, around one of the main loops.
+
+#include "ingot/Target/CUDA/Emit.h"
+
+#include "Printer.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using ingot::sym::Expr;
+using llvm::formatv;
+
+namespace ingot::cuda {
+namespace {
+
+Gpu describe(Target target) {
+  return {target.arch, target.isHopper(), target.isHopper() ? 132 : 108};
+}
+
+/// The operations of the same block that `op`, or anything inside it, uses.
+SetVector<Operation *> sourcesOf(Operation *op) {
+  SetVector<Operation *> sources;
+  op->walk([&](Operation *inner) {
+    for (Value operand : inner->getOperands())
+      if (Operation *source = operand.getDefiningOp();
+          source && source->getBlock() == op->getBlock())
+        sources.insert(source);
+  });
+  return sources;
+}
+
+template <class Op>
+bool contains(Operation *op) {
+  return op->walk([](Op) { return WalkResult::interrupt(); }).wasInterrupted();
+}
+
+/// Whether `argument` is an operand of `op`, or of anything inside it.
+bool uses(Operation *op, Value argument) {
+  return llvm::any_of(argument.getUsers(), [&](Operation *user) { return op->isAncestor(user); });
+}
+
+/// The operations of `block` that depend on any of `arguments`, or that store.
+DenseSet<Operation *> dependentsOf(Block &block, ValueRange arguments) {
+  DenseSet<Operation *> dependents;
+  for (Operation &op : block)
+    if (llvm::any_of(arguments, [&](Value argument) { return uses(&op, argument); }) ||
+        contains<kernel::StoreOp>(&op) || llvm::any_of(sourcesOf(&op), [&](Operation *source) {
+          return dependents.contains(source);
+        }))
+      dependents.insert(&op);
+  return dependents;
+}
+
+class KernelEmitter {
+public:
+  KernelEmitter(kernel::FuncOp kernel, Target target)
+      : kernel(kernel), gpu(describe(target)), name(kernel.getSymName()) {}
+
+  KernelSource emit() {
+    Operation *loop = kernel::getMainLoop(kernel);
+    Candidate main = isa<kernel::GemmOp>(loop) ? emitGemm(cast<kernel::GemmOp>(loop))
+                     : isa<kernel::AttentionOp>(loop)
+                         ? emitAttention(cast<kernel::AttentionOp>(loop))
+                         : emitParallel(cast<kernel::ParallelOp>(loop));
+    SmallVector<std::string> parameters = bufferDeclarations();
+    for (const ScratchSpec &scratch : main.launch.scratch)
+      parameters.push_back("char *" + scratch.name);
+    for (const TensorMapSpec &map : main.launch.tensorMaps)
+      parameters.push_back("const __grid_constant__ TensorMap " + map.name);
+    parameters.append(symbolDeclarations());
+
+    std::string text = "#include \"Math.cuh\"\n";
+    if (!main.header.empty())
+      text += formatv("#include \"{0}\" // {1}\n", main.header, main.name);
+    text +=
+        formatv("\n{0}extern \"C\" __global__ __launch_bounds__({1}, {2}) void {3}(\n    {4}) {{\n",
+                functor, main.launch.threads, main.minBlocksPerProcessor, name,
+                llvm::join(parameters, ",\n    "));
+    return {name, text + StringRef(main.call).rtrim().str() + "\n}\n", main.launch};
+  }
+
+private:
+  bool isWeight(Value buffer) {
+    return llvm::is_contained(kernel.getConstants(), cast<BlockArgument>(buffer).getArgNumber());
+  }
+
+  SmallVector<std::string> bufferDeclarations() {
+    return llvm::map_to_vector(kernel.getBody()->getArguments(), [&](BlockArgument buffer) {
+      bool stored = llvm::any_of(buffer.getUsers(), [&](Operation *user) {
+        auto attention = dyn_cast<kernel::AttentionOp>(user);
+        return isa<kernel::StoreOp>(user) || (attention && attention.getOut() == buffer);
+      });
+      // Loads through `const __restrict__` may move above the wait for the previous kernel.
+      return formatv("{0}{1} *{2}{3}", stored ? "" : "const ",
+                     spell(cast<kernel::BufferType>(buffer.getType()).getElementType()),
+                     isWeight(buffer) ? "__restrict__ " : "", bufferName(buffer.getArgNumber()))
+          .str();
+    });
+  }
+
+  SmallVector<std::string> symbolDeclarations() {
+    return llvm::map_to_vector(kernel.getSymbols(),
+                               [](Expr symbol) { return "i64 " + symbol.str(); });
+  }
+
+  /// Defines a struct that has the kernel's parameters and `members`, and makes `variable` of it.
+  void addFunctor(Candidate &main, StringRef variable, StringRef members) {
+    std::string type = (name + "_" + variable).str();
+    SmallVector<std::string> values;
+    functor = "struct " + type + " {\n";
+    for (const std::string &field :
+         llvm::concat<const std::string>(bufferDeclarations(), symbolDeclarations())) {
+      functor += "  " + field + ";\n";
+      values.push_back(field.substr(field.find_last_of(" *") + 1));
+    }
+    functor += "\n" + members.str() + "};\n\n";
+    main.call =
+        formatv("  const {0} {1}{{{2}};\n", type, variable, llvm::join(values, ", ")).str() +
+        main.call;
+  }
+
+  Strided strided(Value buffer, DType dtype, ArrayRef<Expr> layout) {
+    return {bufferName(cast<BlockArgument>(buffer).getArgNumber()), dtype, layout.back(),
+            sym::Shape(layout.drop_back()), isWeight(buffer)};
+  }
+
+  Candidate emitParallel(kernel::ParallelOp loop) {
+    Candidate main;
+    auto team = static_cast<int>(loop.getTeam());
+    // Smaller blocks spread a small launch over more processors.
+    bool small = loop.getCount().range().max < 256 * 256 / team;
+    main.launch.threads = team > 32 ? team : small ? 128 : 256;
+    int perBlock = main.launch.threads / team;
+    main.launch.grid[0] = sym::ceilDiv(loop.getCount(), perBlock);
+
+    llvm::raw_string_ostream os(main.call);
+    Printer printer(kernel, os);
+    Block &body = loop.getBody().front();
+    printer.line() << "awaitPreviousKernel();\n";
+    printer.line() << "releaseNextKernel();\n";
+    printer.line() << formatv("const {0} = {1} * {2} + threadIdx.x / {3};\n",
+                              printer.declareIndex(body.getArgument(0), "task", loop.getCount()),
+                              fitsInt(loop.getCount()) ? "blockIdx.x" : "i64(blockIdx.x)", perBlock,
+                              team);
+    if (team > 1)
+      printer.line() << formatv("const {0} = threadIdx.x % {1};\n",
+                                printer.declareIndex(body.getArgument(1), "member", team), team);
+    if (!sym::provablyMultiple(loop.getCount(), perBlock))
+      printer.line() << "if (task >= " << spell(loop.getCount()) << ")\n    return;\n";
+    printer.printBody(body);
+    return main;
+  }
+
+  /// Prints `roots` and what they use, in order, short of what `known` holds.
+  static void printSlice(Printer &printer, Block &block, ArrayRef<Operation *> roots,
+                         ArrayRef<Operation *> known) {
+    SetVector<Operation *> needed(roots.begin(), roots.end());
+    for (size_t i = 0; i < needed.size(); ++i)
+      for (Operation *source : sourcesOf(needed[i]))
+        if (!llvm::is_contained(known, source))
+          needed.insert(source);
+    for (Operation &op : block)
+      if (needed.contains(&op))
+        printer.print(&op);
+  }
+
+  /// The loads that need no sum go in `fetch`, and the rest in `finish`.
+  std::string printEpilogue(Block &body, const GemmProblem &problem) {
+    ValueRange sums = body.getArguments().drop_front(3);
+    DenseSet<Operation *> late = dependentsOf(body, sums);
+    SmallVector<Operation *> loads, stores;
+    for (Operation &op : body) {
+      if (contains<kernel::StoreOp>(&op))
+        stores.push_back(&op);
+      else if (contains<kernel::LoadOp>(&op) && !late.contains(&op))
+        loads.push_back(&op);
+    }
+
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    Printer printer(kernel, os);
+    printer.depth = 2;
+    std::string place =
+        printer.declareIndex(body.getArgument(0), "batch", sym::product(problem.batch)) + ", " +
+        printer.declareIndex(body.getArgument(1), "m", problem.m) + ", " +
+        printer.declareIndex(body.getArgument(2), "n", problem.n);
+    os << "  struct Fetched {\n";
+    for (auto [i, load] : llvm::enumerate(loads))
+      printer.line() << spell(load->getResult(0).getType()) << " value" << i << ";\n";
+    os << "  };\n\n  INLINE Fetched fetch(" << place << ") const {\n";
+    printSlice(printer, body, loads, {});
+    printer.line() << "return {";
+    llvm::interleaveComma(loads, os,
+                          [&](Operation *load) { os << printer.operand(load->getResult(0)); });
+
+    os << "};\n  }\n\n  INLINE void finish(" << place << ", const Fetched &fetched";
+    for (auto [i, sum] : llvm::enumerate(sums)) {
+      os << formatv(", Vec<{0}, {1}> sums{2}", spell(getElementTypeOrSelf(sum)), problem.width, i);
+      printer.setName(sum, formatv("sums{0}{1}", i, problem.width == 1 ? "[0]" : ""));
+    }
+    os << ") const {\n";
+    for (auto [i, load] : llvm::enumerate(loads))
+      printer.setName(load->getResult(0), formatv("fetched.value{0}", i));
+    printSlice(printer, body, stores, loads);
+    os << "  }\n";
+    return text;
+  }
+
+  static void weighEpilogue(Block &body, GemmProblem &problem) {
+    DenseSet<Operation *> byRow = dependentsOf(body, body.getArgument(1));
+    DenseSet<Operation *> byColumn = dependentsOf(body, body.getArgument(2));
+    auto dtypeIn = [](Value value) {
+      return toDType(getElementTypeOrSelf(value)).value_or(DType::I64);
+    };
+    int runs = problem.paired ? 2 : 1;
+    int64_t fetched = 0, stored = 0, instructions = 0;
+    for (auto load : body.getOps<kernel::LoadOp>())
+      if (byRow.contains(load) && byColumn.contains(load))
+        fetched += byteSize(dtypeIn(load));
+    body.walk([&](Operation *op) {
+      if (auto store = dyn_cast<kernel::StoreOp>(op)) {
+        stored += byteSize(dtypeIn(store.getValue()));
+        problem.roundable &= dtypeIn(store.getValue()) == problem.a.dtype;
+      }
+      StringRef dialect = op->getName().getDialectNamespace();
+      instructions += dialect == "math" ? 4 : dialect == "arith" && op->getNumOperands() > 0;
+    });
+    // Of the branches that divide the columns among them, one runs.
+    int64_t branches = llvm::count_if(
+        body, [](Operation &op) { return op.getNumRegions() > 0 && op.getNumResults() == 0; });
+    int64_t shares = runs * std::max<int64_t>(branches, 1);
+    problem.fetchedBytes = static_cast<int>(fetched / runs);
+    problem.storedBytes = static_cast<int>(std::max<int64_t>(stored / shares, 1));
+    problem.epilogueCost = static_cast<int>(instructions / shares);
+  }
+
+  Candidate emitGemm(kernel::GemmOp gemm) {
+    ArrayRef<Expr> sizes = gemm.getSizes(), matrix = sizes.take_back(3);
+    DType dtype = toDType(gemm.getDtype()).value_or(DType::F32);
+    GemmProblem problem{sym::Shape(sizes.drop_back(3)),
+                        matrix[0],
+                        matrix[1],
+                        matrix[2],
+                        strided(gemm.getLhs(), dtype, gemm.getLhsLayout()),
+                        strided(gemm.getRhs(), dtype, gemm.getRhsLayout()),
+                        static_cast<int>(gemm.getWidth()),
+                        gemm.getPaired()};
+    Block &body = gemm.getEpilogue().front();
+    weighEpilogue(body, problem);
+    Candidate main = gemmCandidates(problem, gpu).front();
+    addFunctor(main, "epilogue", printEpilogue(body, problem));
+    return main;
+  }
+
+  Candidate emitAttention(kernel::AttentionOp op) {
+    ArrayRef<Expr> size = op.getSizes();
+    DType dtype = toDType(op.getOut().getType().getElementType()).value_or(DType::F32);
+    sym::Shape out = sym::rowMajorStrides({size[0], size[3], size[1], size[6]});
+    AttentionProblem problem{size[0],
+                             size[1],
+                             size[2],
+                             size[3],
+                             size[4],
+                             size[5],
+                             size[6],
+                             strided(op.getQuery(), dtype, op.getQueryLayout()),
+                             strided(op.getKey(), dtype, op.getKeyLayout()),
+                             strided(op.getValue(), dtype, op.getValueLayout()),
+                             strided(op.getOut(), dtype, {out[0], out[2], out[1], out[3], 0}),
+                             op.getScale().convertToDouble(),
+                             op.getCausal(),
+                             !op.getMask().empty()};
+    if (!problem.masked)
+      return attentionCandidates(problem, gpu).front();
+
+    Block &body = op.getMask().front();
+    problem.maskVariesByHead = !body.getArgument(1).use_empty();
+    problem.maskVariesByQuery = !body.getArgument(2).use_empty();
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    Printer printer(kernel, os);
+    printer.depth = 2;
+    os << "  INLINE f32 operator()(";
+    constexpr std::array<StringRef, 4> axes{"batch", "head", "query", "key"};
+    llvm::interleaveComma(body.getArguments(), os, [&](BlockArgument index) {
+      os << printer.declareIndex(index, axes[index.getArgNumber()], 0);
+    });
+    os << ") const {\n";
+    printer.printBody(body);
+    printer.line() << "return " << printer.operand(body.getTerminator()->getOperand(0))
+                   << ";\n  }\n";
+    Candidate main = attentionCandidates(problem, gpu).front();
+    addFunctor(main, "mask", text);
+    return main;
+  }
+
+  kernel::FuncOp kernel;
+  Gpu gpu;
+  std::string name;
+  std::string functor;
+};
+
+} // namespace
+
+KernelSource emitKernel(kernel::FuncOp kernel, Target target) {
+  return KernelEmitter(kernel, target).emit();
+}
+
+bool hasFusedKernel(prim::AttentionOp attention, Target target) {
+  if (!target.isGpu())
+    return false;
+  auto dense = [](Value tensor) {
+    return Strided{"", prim::dtypeOf(tensor), 0, sym::rowMajorStrides(prim::shapeOf(tensor))};
+  };
+  ArrayRef<Expr> q = prim::shapeOf(attention.getQuery()), v = prim::shapeOf(attention.getValue());
+  AttentionProblem problem{q[0],
+                           q[1],
+                           v[1],
+                           q[2],
+                           v[2],
+                           q[3],
+                           v[3],
+                           dense(attention.getQuery()),
+                           dense(attention.getKey()),
+                           dense(attention.getValue()),
+                           dense(attention),
+                           attention.getScale().convertToDouble(),
+                           attention.getCausal()};
+  problem.masked = problem.maskVariesByHead = problem.maskVariesByQuery =
+      attention.getMask() != nullptr;
+  return !attentionCandidates(problem, describe(target)).empty();
+}
+
+} // namespace ingot::cuda

@@ -1,0 +1,118 @@
+// NVRTC and the driver, opened at run time so that ingot also works on machines without them.
+
+#include "ingot/Support/Embedded.h"
+#include "ingot/Support/Error.h"
+#include "ingot/Target/CUDA/Emit.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <dlfcn.h>
+
+using namespace llvm;
+
+extern "C" const ingot::EmbeddedFile ingotCudaHeaders[];
+
+namespace ingot::cuda {
+namespace {
+
+/// A function of a shared library that returns a status, of which 0 is success.
+template <class... Arguments>
+int call(void *library, const char *name, Arguments... arguments) {
+  auto *function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+  return function ? function(arguments...) : -1;
+}
+
+void *openNvrtcAt(const std::string &path) {
+  // NVRTC opens its built-ins by name alone, which finds them only if they are already loaded.
+  std::error_code error;
+  StringRef folder = sys::path::parent_path(path);
+  for (sys::fs::directory_iterator file(folder, error), end;
+       !folder.empty() && !error && file != end; file.increment(error))
+    if (sys::path::filename(file->path()).starts_with("libnvrtc-builtins.so."))
+      dlopen(file->path().c_str(), RTLD_LAZY);
+  return dlopen(path.c_str(), RTLD_LAZY);
+}
+
+Expected<void *> openNvrtc() {
+  if (std::optional<std::string> path = sys::Process::GetEnv("INGOT_NVRTC")) {
+    if (void *library = openNvrtcAt(*path))
+      return library;
+    return makeError(Fault::Environment, "cannot load INGOT_NVRTC: " + Twine(dlerror()));
+  }
+  std::string program = sys::fs::getMainExecutable(nullptr, nullptr);
+  std::string toolkit = sys::Process::GetEnv("CUDA_HOME").value_or("/usr/local/cuda");
+  for (const std::string &folder :
+       {sys::path::parent_path(program).str() + "/../lib/", toolkit + "/lib64/", std::string()})
+    if (void *library = openNvrtcAt(folder + "libnvrtc.so.13"))
+      return library;
+  return makeError(Fault::Environment,
+                   "compiling for a GPU needs NVRTC 13, and libnvrtc.so.13 was not found: install "
+                   "the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, and set INGOT_NVRTC to "
+                   "the library's path");
+}
+
+/// Gives the binary, or else the compiler's log.
+bool compileOne(void *nvrtc, const KernelSource &kernel, Target target, Binary binary,
+                std::string &result) {
+  SmallVector<const char *> names, headers;
+  for (const EmbeddedFile *file = ingotCudaHeaders; file->name; ++file) {
+    names.push_back(file->name);
+    headers.push_back(file->begin);
+  }
+  void *program = nullptr;
+  if (call(nvrtc, "nvrtcCreateProgram", &program, kernel.text.c_str(), "kernel.cu",
+           static_cast<int>(names.size()), headers.data(), names.data()) != 0)
+    return false;
+
+  std::string arch = "-arch=" + target.name();
+  std::array options{arch.c_str(), "-std=c++20", "-default-device"};
+  bool compiled = call(nvrtc, "nvrtcCompileProgram", program, static_cast<int>(options.size()),
+                       options.data()) == 0;
+  std::string getter = !compiled                 ? "nvrtcGetProgramLog"
+                       : binary == Binary::Cubin ? "nvrtcGetCUBIN"
+                                                 : "nvrtcGetPTX";
+  size_t size = 0;
+  compiled &= call(nvrtc, (getter + "Size").c_str(), program, &size) == 0;
+  result.resize(size);
+  compiled &= call(nvrtc, getter.c_str(), program, result.data()) == 0;
+  if (size > 0 && (!compiled || binary == Binary::Ptx))
+    result.pop_back();
+  call(nvrtc, "nvrtcDestroyProgram", &program);
+  return compiled;
+}
+
+} // namespace
+
+Expected<std::vector<std::string>> compileKernels(ArrayRef<KernelSource> kernels, Target target,
+                                                  Binary binary, unsigned jobs) {
+  Expected<void *> nvrtc = openNvrtc();
+  if (!nvrtc)
+    return nvrtc.takeError();
+  std::vector<std::string> results(kernels.size());
+  SmallVector<bool> compiled(kernels.size());
+  DefaultThreadPool pool(hardware_concurrency(jobs));
+  for (size_t i = 0; i < kernels.size(); ++i)
+    pool.async(
+        [&, i] { compiled[i] = compileOne(*nvrtc, kernels[i], target, binary, results[i]); });
+  pool.wait();
+  for (size_t i = 0; i < kernels.size(); ++i)
+    if (!compiled[i])
+      return createStringError("NVRTC refused the kernel " + kernels[i].name + ":\n" + results[i]);
+  return results;
+}
+
+std::optional<Target> findLocalGpu() {
+  constexpr int kMajor = 75, kMinor = 76; // CUdevice_attribute
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  int device = 0, major = 0, minor = 0;
+  if (!driver || call(driver, "cuInit", 0U) != 0 || call(driver, "cuDeviceGet", &device, 0) != 0 ||
+      call(driver, "cuDeviceGetAttribute", &major, kMajor, device) != 0 ||
+      call(driver, "cuDeviceGetAttribute", &minor, kMinor, device) != 0)
+    return std::nullopt;
+  return expectedToOptional(Target::parse("sm_" + std::to_string(10 * major + minor)));
+}
+
+} // namespace ingot::cuda

@@ -1,0 +1,236 @@
+#include "Grouping.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+using ingot::kernel::Kind;
+using ingot::sym::Expr;
+
+namespace ingot::partition {
+namespace {
+
+Expr elementsOf(Operation *op) {
+  return typeOf(isa<AssertOp>(op) ? op->getOperand(0) : op->getResult(0)).getNumElements();
+}
+
+class Grouper {
+public:
+  Grouper(const Storage &storage, Target target, bool fuse)
+      : storage(storage), target(target), fuse(fuse) {}
+
+  void add(Operation *op) {
+    SetVector<Group *> producers;
+    for (const Read &read : storage.readsOf(op, std::nullopt))
+      if (Group *group = groupOf.lookup(read.tensor.getDefiningOp()))
+        producers.insert(group);
+    auto latestFirst = llvm::to_vector(producers);
+    llvm::sort(latestFirst, [](Group *a, Group *b) { return a->place > b->place; });
+
+    Group alone = makeGroup(op);
+    Group *home = nullptr;
+    for (Group *candidate : latestFirst)
+      if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
+        home = candidate;
+    if (!home) {
+      alone.place = order.size();
+      home = order.emplace_back(std::make_unique<Group>(std::move(alone))).get();
+    }
+    producers.remove(home);
+    home->producers.insert_range(producers);
+    groupOf[op] = home;
+  }
+
+  std::vector<std::unique_ptr<Group>> order;
+
+private:
+  /// Whether threads should share each row, rather than each loop over rows of its own.
+  bool reducesRows(ReduceOp reduce) const {
+    Expr rows = elementsOf(reduce), columns = shapeOf(reduce.getSource()).back();
+    if (columns.range().max < 16)
+      return false;
+    if (target.isGpu() && estimate(columns) >= 256 && estimate(rows) < 16384)
+      return true;
+    // The largest operand decides: neighbouring threads should read neighbouring elements.
+    int64_t largest = -1;
+    bool contiguous = true;
+    for (const Read &read : storage.readsOf(reduce, row(rows))) {
+      int64_t size = estimate(typeOf(read.tensor).getNumElements());
+      if (size <= largest)
+        continue;
+      largest = size;
+      contiguous = read.position && read.position->substitute(column(columns), Expr(1)) -
+                                            read.position->substitute(column(columns), Expr(0)) ==
+                                        1;
+    }
+    return contiguous || estimate(rows) < 8;
+  }
+
+  Group makeGroup(Operation *op) const {
+    Group group{Kind::Pointwise, {elementsOf(op)}};
+    if (isa<MatmulOp>(op)) {
+      ArrayRef<Expr> shape = shapeOf(op->getResult(0));
+      group = {Kind::Gemm,
+               {sym::product(shape.drop_back(2)), shape[shape.size() - 2], shape.back()}};
+    } else if (isa<AttentionOp>(op)) {
+      group.kind = Kind::Attention;
+    } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      group = {Kind::Scatter, {typeOf(scatter.getUpdates()).getNumElements()}};
+    } else if (isa<ScanOp>(op) || (isa<ReduceOp>(op) && reducesRows(cast<ReduceOp>(op)))) {
+      ArrayRef<Expr> shape = shapeOf(op->getOperand(0));
+      group = {isa<ScanOp>(op) ? Kind::Scan : Kind::Reduction,
+               {sym::product(shape.drop_back()), shape.back()}};
+    }
+    group.members[op] = {0, group.domain.back()};
+    return group;
+  }
+
+  /// Whether, at `position`, `op` reads members of `group` only where `isAtHand` says.
+  bool readsOnly(Operation *op, Expr position, const Group &group,
+                 function_ref<bool(Operation *, Expr)> isAtHand) const {
+    return llvm::all_of(storage.readsOf(op, position), [&](const Read &read) {
+      Operation *source = read.tensor.getDefiningOp();
+      return !group.members.contains(source) || (read.position && isAtHand(source, *read.position));
+    });
+  }
+
+  bool fitsElements(Operation *op, const Group &group) const {
+    Expr position = Expr::variable("element", group.domain[0]);
+    return elementsOf(op) == group.domain[0] &&
+           readsOnly(op, position, group, [&](Operation *, Expr at) { return at == position; });
+  }
+
+  bool fitsRows(Operation *op, const Group &group, Expr rows, Expr columns) const {
+    auto positionOf = [&](Operation *member) {
+      return elementsOf(member) == rows ? row(rows) : row(rows) * columns + column(columns);
+    };
+    return (elementsOf(op) == rows || elementsOf(op) == rows * columns) &&
+           readsOnly(op, positionOf(op), group,
+                     [&](Operation *member, Expr at) { return at == positionOf(member); });
+  }
+
+  /// Whether `op` can be computed from the columns `span` of a gemm, one or a pair at a time.
+  bool fitsEpilogue(Operation *op, const Group &group, Span span, bool paired) const {
+    Expr rows = group.domain[0] * group.domain[1], width = span.end - span.begin;
+    Expr block = Expr::variable("block", sym::floorDiv(width, 64));
+    Expr lane = Expr::variable("within", 32);
+    // The positions of a member that come from the columns at hand.
+    auto positionsOf = [&](Operation *member, Span from) -> SmallVector<Expr, 2> {
+      Expr shift = span.begin - from.begin, columns = from.end - from.begin;
+      if (!sym::provablyLessEqual(0, shift) || !sym::provablyLessEqual(span.end, from.end))
+        return {};
+      if (elementsOf(member) != rows * columns) {
+        if (!paired)
+          return {};
+        return {sym::floorDiv(row(rows) * columns + shift, 2) + block * 32 + lane};
+      }
+      Expr start = row(rows) * columns + shift;
+      if (!paired)
+        return {start + column(width)};
+      return {start + block * 64 + lane, start + block * 64 + lane + 32};
+    };
+    SmallVector<Expr, 2> positions = positionsOf(op, span);
+    return !positions.empty() && llvm::all_of(positions, [&](Expr position) {
+      return readsOnly(op, position, group, [&](Operation *member, Expr at) {
+        return llvm::is_contained(positionsOf(member, group.members.lookup(member)), at);
+      });
+    });
+  }
+
+  /// Where in the product `op` lies, and whether it needs pairs of columns.
+  std::optional<std::pair<Span, bool>> placeInEpilogue(Operation *op, const Group &group) const {
+    Expr total = group.domain[2];
+    std::optional<Expr> columns = sym::exactDiv(elementsOf(op), group.domain[0] * group.domain[1]);
+    if (!columns)
+      return std::nullopt;
+    // The first element's leftmost read says where the span would begin.
+    Expr begin = total;
+    for (const Read &read : storage.readsOf(op, Expr(0)))
+      if (Operation *source = read.tensor.getDefiningOp();
+          group.members.contains(source) && read.position)
+        begin = sym::min(begin, group.members.lookup(source).begin + *read.position);
+    for (Expr width : {*columns, *columns * 2}) {
+      Span span{begin, begin + width};
+      bool whole = begin == 0 && width == total;
+      bool blocked = llvm::all_of(std::array{begin, width, total}, [](Expr edge) {
+        return edge.isConstant() && edge.offset() % 64 == 0;
+      });
+      if ((whole || blocked) && fitsEpilogue(op, group, span, false))
+        return std::pair(span, false);
+      if (blocked && target.isGpu() && !storage.isConstant(op) &&
+          fitsEpilogue(op, group, span, true))
+        return std::pair(span, true);
+    }
+    return std::nullopt;
+  }
+
+  bool tryJoin(Operation *op, const Group &alone, Group &group, ArrayRef<Group *> producers) {
+    if (isa<AssertOp>(op) ||
+        storage.isConstant(op) != storage.isConstant(group.members.front().first))
+      return false;
+    std::optional<std::pair<Span, bool>> placement;
+    bool fits = false;
+    if (alone.kind == Kind::Reduction) {
+      fits = (group.kind == Kind::Reduction ? group.domain == alone.domain
+                                            : group.kind == Kind::Pointwise &&
+                                                  group.domain[0] == sym::product(alone.domain)) &&
+             fitsRows(op, group, alone.domain[0], alone.domain[1]);
+    } else if (alone.kind == Kind::Pointwise && !isa<ReduceOp>(op)) {
+      if (group.kind == Kind::Gemm)
+        placement = placeInEpilogue(op, group);
+      fits =
+          placement || (group.kind == Kind::Pointwise && fitsElements(op, group)) ||
+          (group.kind == Kind::Reduction && fitsRows(op, group, group.domain[0], group.domain[1]));
+    }
+    if (!fits || !moveBefore(group, producers))
+      return false;
+    if (alone.kind == Kind::Reduction) {
+      group.kind = alone.kind;
+      group.domain = alone.domain;
+    }
+    group.members[op] = placement ? placement->first : Span();
+    group.paired |= placement && placement->second;
+    return true;
+  }
+
+  /// Reorders launches so that `producers` precede `group`, unless one of them needs it.
+  bool moveBefore(Group &group, ArrayRef<Group *> producers) {
+    SetVector<Group *> late;
+    for (Group *producer : producers)
+      if (producer->place > group.place)
+        late.insert(producer);
+    if (late.empty())
+      return true;
+    for (size_t i = 0; i < late.size(); ++i) {
+      for (Group *producer : late[i]->producers) {
+        if (producer == &group)
+          return false;
+        if (producer->place > group.place)
+          late.insert(producer);
+      }
+    }
+    size_t first = group.place;
+    std::stable_partition(std::next(order.begin(), static_cast<ptrdiff_t>(first)), order.end(),
+                          [&](const auto &other) { return late.contains(other.get()); });
+    for (size_t i = first; i < order.size(); ++i)
+      order[i]->place = i;
+    return true;
+  }
+
+  const Storage &storage;
+  Target target;
+  bool fuse;
+  DenseMap<Operation *, Group *> groupOf;
+};
+
+} // namespace
+
+std::vector<std::unique_ptr<Group>> formGroups(Block &body, const Storage &storage, Target target,
+                                               bool fuse) {
+  Grouper grouper(storage, target, fuse);
+  for (Operation &op : body)
+    if (isa<AssertOp>(op) ||
+        (op.getNumResults() == 1 && !isa<ReadOp>(op) && storage.isStored(op.getResult(0))))
+      grouper.add(&op);
+  return std::move(grouper.order);
+}
+
+} // namespace ingot::partition

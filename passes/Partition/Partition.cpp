@@ -1,0 +1,152 @@
+// Turns each group into a `kernel.fusion`.
+
+#include "Grouping.h"
+
+#include "ingot/Dialect/Prim/Tensor.h"
+#include "ingot/Passes/Partition.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+using namespace ingot::partition;
+
+namespace ingot {
+
+#define GEN_PASS_DEF_PARTITION
+#include "ingot/Passes/Partition.h.inc"
+
+namespace {
+
+class Outliner {
+public:
+  Outliner(Block &body, const Storage &storage)
+      : storage(storage), builder(body.getTerminator()), body(body) {}
+
+  void run(ArrayRef<std::unique_ptr<Group>> groups) {
+    SmallVector<Operation *> old;
+    for (Operation &op : body.without_terminator())
+      if (!isa<ReadOp, WriteOp>(op))
+        old.push_back(&op);
+    Operation *terminator = body.getTerminator();
+    auto writes = llvm::to_vector(body.getOps<WriteOp>());
+    SmallVector<OpOperand *> exits;
+    for (OpOperand &result : terminator->getOpOperands())
+      exits.push_back(&result);
+    for (WriteOp write : writes)
+      exits.push_back(&write.getValueMutable());
+
+    SmallVector<Contents> contents;
+    for (const auto &group : groups)
+      contents.push_back(contentsOf(*group));
+    for (OpOperand *exit : exits)
+      needed.insert(lookThroughReshapes(exit->get()));
+    for (auto [group, content] : llvm::zip(groups, contents))
+      outline(*group, content);
+
+    for (OpOperand *exit : exits)
+      exit->set(inMemory(exit->get()));
+    for (WriteOp write : writes)
+      write->moveBefore(terminator);
+    for (Operation *op : llvm::reverse(old))
+      op->erase();
+  }
+
+private:
+  struct Contents {
+    SmallVector<Operation *> ops;
+    SetVector<Value> inputs;
+  };
+
+  /// The members of a group and all that they recompute, less a scatter's destination.
+  Contents contentsOf(const Group &group) {
+    SetVector<Operation *> ops;
+    ops.insert_range(group.members.keys());
+    auto operandsOf = [](Operation *op) {
+      return op->getOperands().drop_front(isa<ScatterOp>(op));
+    };
+    for (size_t i = 0; i < ops.size(); ++i)
+      for (Value operand : operandsOf(ops[i]))
+        if (!storage.isStored(operand))
+          ops.insert(operand.getDefiningOp());
+    Contents contents{llvm::to_vector(ops), {}};
+    llvm::sort(contents.ops, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    for (Operation *op : contents.ops) {
+      if (auto scatter = dyn_cast<ScatterOp>(op))
+        needed.insert(lookThroughReshapes(scatter.getDest()));
+      for (Value operand : operandsOf(op))
+        if (!ops.contains(operand.getDefiningOp()))
+          contents.inputs.insert(operand);
+    }
+    needed.insert_range(contents.inputs);
+    return contents;
+  }
+
+  /// The new form of a value that is stored, or is a reshape of one that is.
+  Value inMemory(Value value) {
+    ImplicitLocOpBuilder at(value.getLoc(), builder);
+    return Tensor(at, outlined.lookupOrDefault(lookThroughReshapes(value)))
+        .reshape(shapeOf(value))
+        .value();
+  }
+
+  void outline(const Group &group, const Contents &contents) {
+    SmallVector<Value> inputs, results;
+    sym::Shape spans;
+    auto scatter = dyn_cast<ScatterOp>(group.members.front().first);
+    if (scatter)
+      inputs.push_back(inMemory(scatter.getDest()));
+    for (Value input : contents.inputs)
+      inputs.push_back(outlined.lookupOrDefault(input));
+    for (auto [member, span] : group.members) {
+      if (member->getNumResults() == 1 && needed.contains(member->getResult(0))) {
+        results.push_back(member->getResult(0));
+        spans.append({span.begin, span.end});
+      }
+    }
+
+    Location loc = builder.getFusedLoc(
+        llvm::map_to_vector(contents.ops, [](Operation *op) { return op->getLoc(); }));
+    auto fusion = kernel::FusionOp::create(
+        builder, loc, ValueRange(results).getTypes(), inputs, group.kind, "", group.domain,
+        group.kind == kernel::Kind::Gemm ? builder.getAttr<ExprsAttr>(spans) : nullptr,
+        group.paired);
+    Block &block = fusion.getBody().emplaceBlock();
+    for (Value input : inputs)
+      block.addArgument(input.getType(), builder.getUnknownLoc());
+    IRMapping inside;
+    inside.map(contents.inputs, block.getArguments().take_back(contents.inputs.size()));
+    auto inner = OpBuilder::atBlockEnd(&block);
+    for (Operation *op : contents.ops)
+      if (Operation *copy = inner.clone(*op, inside); op == scatter)
+        copy->setOperand(0, block.getArgument(0));
+    kernel::YieldOp::create(
+        inner, builder.getUnknownLoc(),
+        llvm::map_to_vector(results, [&](Value v) { return inside.lookup(v); }));
+    fusion.setName(nameKernel(group.kind, block));
+    outlined.map(results, fusion.getResults());
+  }
+
+  const Storage &storage;
+  OpBuilder builder;
+  Block &body;
+  DenseSet<Value> needed; ///< Outside the group that computes them
+  IRMapping outlined;
+};
+
+struct Partition : impl::PartitionBase<Partition> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Target target = Target::of(getOperation());
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      Block &body = function.front();
+      Storage storage(body, target, fuse);
+      Outliner(body, storage).run(formGroups(body, storage, target, fuse));
+    }
+  }
+};
+
+} // namespace
+} // namespace ingot

@@ -1,0 +1,203 @@
+#include "Storage.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+
+namespace ingot::partition {
+namespace {
+
+bool isInMemory(Value value) { return isa<BlockArgument>(value) || value.getDefiningOp<ReadOp>(); }
+
+int64_t bytesOf(Value value) {
+  return estimate(typeOf(value).getNumElements()) * byteSize(dtypeOf(value));
+}
+
+bool isRecomputable(Operation *op) {
+  return isa<ConstantOp, IotaOp, MapOp, CastOp, BitcastOp, ViewOp, PadOp, ConcatOp, GatherOp>(op);
+}
+
+/// Storing such a result instead of its operand would gain nothing.
+bool isTransparent(Operation *op) {
+  auto cast = dyn_cast<CastOp>(op);
+  return isa<ViewOp, BitcastOp, ConstantOp, IotaOp>(op) ||
+         (cast && byteSize(dtypeOf(cast)) >= byteSize(dtypeOf(cast.getSource())));
+}
+
+int instructionsOf(Operation *op) {
+  if (auto map = dyn_cast<MapOp>(op))
+    return map.getFn() <= Fn::Erfc ||
+                   llvm::is_contained({Fn::Div, Fn::Rem, Fn::Pow, Fn::Atan2}, map.getFn())
+               ? 20
+               : 1;
+  return isa<GatherOp, ConcatOp, PadOp>(op) ? 4 : isa<CastOp>(op);
+}
+
+/// How a value is used, counting through transparent users.
+struct Demand {
+  int users = 0;
+  bool repeated = false; ///< A user reads some elements more than once
+  bool atRunTime = false;
+};
+
+/// What recomputing a value takes.
+struct Cost {
+  int instructions = 0;
+  int64_t bytesRead = 0;
+  bool readsProduct = false;
+};
+
+void forEachDirectRead(Operation *op, std::optional<sym::Expr> position,
+                       function_ref<void(Value, std::optional<sym::Expr>)> visit) {
+  if (!position || isa<MatmulOp, AttentionOp, ScatterOp, ScanOp>(op)) {
+    for (Value operand : op->getOperands())
+      visit(operand, std::nullopt);
+  } else if (auto view = dyn_cast<ViewOp>(op)) {
+    visit(view.getSource(), sym::linearize(mapPosition(view.getMap(), *position, shapeOf(view)),
+                                           shapeOf(view.getSource())));
+  } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    sym::Expr columns = shapeOf(reduce.getSource()).back();
+    visit(reduce.getSource(), *position * columns + column(columns));
+  } else if (auto concat = dyn_cast<ConcatOp>(op)) {
+    sym::Shape indices = sym::delinearize(*position, shapeOf(concat));
+    sym::Expr &index = indices[concat.getAxis()];
+    for (Value part : concat.getInputs()) {
+      sym::Expr size = shapeOf(part)[concat.getAxis()], taken = isWithin(index, size);
+      if (taken != 0)
+        visit(part,
+              taken == 1 ? std::optional(sym::linearize(indices, shapeOf(part))) : std::nullopt);
+      index = index - size;
+    }
+  } else {
+    for (OpOperand &operand : op->getOpOperands()) {
+      bool unknown = isa<PadOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 0);
+      visit(operand.get(), unknown ? std::nullopt : position);
+    }
+  }
+}
+
+bool isAligned(sym::Expr elements) { return sym::provablyMultiple(elements, 8); }
+
+/// Whether a main loop can read an operand where it lies, at full speed.
+bool isReadableInPlace(Operation *op, Value operand, const StridedView &view, Target target) {
+  if (llvm::any_of(view.strides, [](sym::Expr stride) { return stride.range().min < 0; }))
+    return false;
+  ArrayRef<sym::Expr> strides = view.strides, shape = shapeOf(operand);
+  if (isa<AttentionOp>(op))
+    return strides.back() == 1 && isAligned(view.offset) &&
+           llvm::all_of(llvm::zip(strides.drop_back(), shape), [](auto axis) {
+             auto [stride, size] = axis;
+             return size == 1 || (stride != 0 && isAligned(stride));
+           });
+  return !target.isGpu() || llvm::is_contained(strides.take_back(2), 1) ||
+         llvm::is_contained(shape.take_back(2), 1);
+}
+
+} // namespace
+
+Storage::Storage(Block &body, Target target, bool fuse) {
+  auto module = body.getParentOp()->getParentOfType<ModuleOp>();
+  SymbolTable symbols(module);
+  for (Operation &op : body) {
+    auto read = dyn_cast<ReadOp>(op);
+    bool isState = read && symbols.lookup<GlobalOp>(read.getGlobal()).getState();
+    if (!isState && isFoldable(&op) &&
+        llvm::all_of(op.getOperands(), [&](Value v) { return isConstant(v.getDefiningOp()); }))
+      constants.insert(&op);
+    requireOperands(&op, target);
+  }
+  chooseByCost(body, fuse);
+
+  // An update in place may not read what it overwrites.
+  for (auto scatter : body.getOps<ScatterOp>()) {
+    Value dest = lookThroughReshapes(scatter.getDest());
+    for (Value operand : scatter->getOperands().drop_front())
+      if (!isStored(operand) && llvm::any_of(readsOf(operand.getDefiningOp(), std::nullopt),
+                                             [&](const Read &read) { return read.tensor == dest; }))
+        stored.insert(operand);
+  }
+}
+
+bool Storage::isStored(Value value) const { return isInMemory(value) || stored.contains(value); }
+
+void Storage::require(Value value) { stored.insert(lookThroughReshapes(value)); }
+
+void Storage::requireOperands(Operation *op, Target target) {
+  if (op->getNumResults() == 1 && !isRecomputable(op))
+    stored.insert(op->getResult(0));
+  if (isa<MatmulOp, AttentionOp>(op)) {
+    for (Value operand : op->getOperands().take_front(isa<MatmulOp>(op) ? 2 : 3)) {
+      std::optional<StridedView> view = asStrided(operand);
+      require(view && isReadableInPlace(op, operand, *view, target) ? view->base : operand);
+    }
+  } else if (isa<ScatterOp, WriteOp>(op)) {
+    require(op->getOperand(0));
+  } else if (op->hasTrait<OpTrait::IsTerminator>()) {
+    for (Value result : op->getOperands())
+      require(result);
+  }
+}
+
+void Storage::chooseByCost(Block &body, bool fuse) {
+  DenseMap<Operation *, Demand> demands;
+  for (Operation &op : llvm::reverse(body)) {
+    Demand total;
+    for (Operation *user : SetVector<Operation *>(op.user_begin(), op.user_end())) {
+      bool passes = isTransparent(user) && !isStored(user->getResult(0));
+      Demand demand = passes ? demands[user] : Demand{1, false, !isConstant(user)};
+      total.users += demand.users;
+      total.atRunTime |= demand.atRunTime;
+      total.repeated |=
+          demand.repeated || (isa<ViewOp, PadOp, GatherOp>(user) &&
+                              bytesOf(user->getResult(0)) > 2 * bytesOf(op.getResult(0)) &&
+                              user->getOperand(0) == op.getResult(0));
+    }
+    demands[&op] = total;
+  }
+
+  DenseMap<Value, Cost> costs;
+  for (Operation &op : body) {
+    if (!isRecomputable(&op) || isStored(op.getResult(0)))
+      continue;
+    Value value = op.getResult(0);
+    Cost cost{instructionsOf(&op)};
+    for (Value operand : SetVector<Value>(op.operand_begin(), op.operand_end())) {
+      Cost part = isStored(operand) ? Cost{0, bytesOf(operand),
+                                           isa_and_nonnull<MatmulOp>(operand.getDefiningOp())}
+                                    : costs[operand];
+      cost.instructions += part.instructions;
+      cost.bytesRead += part.bytesRead;
+      cost.readsProduct |= part.readsProduct;
+    }
+    costs[value] = cost;
+    if (isTransparent(&op) && (fuse || !isa<CastOp>(op)))
+      continue;
+
+    Demand demand = demands[&op];
+    // Masks and scalar bookkeeping cost less to redo than to load.
+    bool isFree =
+        cost.instructions <= 12 && cost.bytesRead <= std::max<int64_t>(bytesOf(value) / 4, 64);
+    bool shared = demand.users > 1 || (demand.repeated && cost.instructions > 1);
+    bool foldable = isConstant(&op) && demand.atRunTime;
+    // Should the rest fail to join the epilogue, the narrow type goes through memory.
+    bool narrowsProduct = isa<CastOp>(op) && cost.readsProduct;
+    if (!fuse || ((shared || foldable) && !isFree) || narrowsProduct || cost.instructions > 400)
+      stored.insert(value);
+  }
+}
+
+SmallVector<Read> Storage::readsOf(Operation *op, std::optional<sym::Expr> position) const {
+  SmallVector<Read> reads, pending;
+  DenseSet<std::pair<Value, const void *>> seen;
+  auto visit = [&](Value operand, std::optional<sym::Expr> at) {
+    if (seen.insert({operand, at ? at->getNode() : nullptr}).second)
+      (isStored(operand) ? reads : pending).push_back({operand, at});
+  };
+  forEachDirectRead(op, position, visit);
+  while (!pending.empty()) {
+    Read next = pending.pop_back_val();
+    forEachDirectRead(next.tensor.getDefiningOp(), next.position, visit);
+  }
+  return reads;
+}
+
+} // namespace ingot::partition

@@ -1,0 +1,52 @@
+#include "ingot/Passes/Pipeline.h"
+
+#include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Passes/Decompose.h"
+#include "ingot/Passes/Functionalize.h"
+#include "ingot/Passes/Partition.h"
+#include "ingot/Passes/Plan.h"
+#include "ingot/Passes/Schedule.h"
+#include "ingot/Passes/Simplify.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace ingot {
+
+void addAtenToPrim(OpPassManager &passes) {
+  passes.addPass(createFunctionalizePass());
+  passes.addPass(createDecompose());
+  passes.addPass(createSimplify());
+}
+
+void addPrimToKernel(OpPassManager &passes, bool fuse) {
+  passes.addPass(createAssignLayouts());
+  passes.addPass(createRefineAttention());
+  passes.addPass(createExpandComposites());
+  passes.addPass(createPartition({fuse}));
+  passes.addPass(createHoistConstants());
+}
+
+void addKernelToPlan(OpPassManager &passes) {
+  passes.addPass(createSchedule());
+  passes.addPass(createPlanLaunches());
+  passes.addPass(createPlanMemory());
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<func::FuncDialect, aten::AtenDialect, prim::PrimDialect, kernel::KernelDialect,
+                  plan::PlanDialect>();
+  createSchedule()->getDependentDialects(registry);
+}
+
+void registerPasses() {
+  registerFunctionalizePasses();
+  registerDecomposePasses();
+  registerSimplifyPasses();
+  registerPartitionPasses();
+  registerSchedulePasses();
+  registerPlanPasses();
+}
+
+} // namespace ingot

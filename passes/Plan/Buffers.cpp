@@ -1,0 +1,76 @@
+#include "Buffers.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+
+using namespace mlir;
+using ingot::prim::lookThroughReshapes;
+
+namespace ingot {
+
+BufferAssignment::BufferAssignment(Block &body) : body(body) {
+  constexpr size_t kAtExit = std::numeric_limits<size_t>::max();
+  for (auto [time, op] : llvm::enumerate(body)) {
+    if (auto write = dyn_cast<prim::WriteOp>(op)) {
+      lastUse[lookThroughReshapes(write.getValue())] = kAtExit;
+      writtenTo.try_emplace(lookThroughReshapes(write.getValue()), write.getTarget());
+    } else if (!isa<prim::ViewOp>(op)) {
+      for (Value operand : op.getOperands()) {
+        size_t &last = lastUse[lookThroughReshapes(operand)];
+        last = std::max(last, isa<kernel::CallOp>(op) ? time : kAtExit);
+      }
+    }
+  }
+  for (auto [time, op] : llvm::enumerate(body)) {
+    auto call = dyn_cast<kernel::CallOp>(op);
+    if (!call || !call.getInPlace())
+      continue;
+    Value dest = lookThroughReshapes(call.getInputs()[0]);
+    if (lastUse[dest] == time && llvm::none_of(call.getInputs().drop_front(), [&](Value other) {
+          return lookThroughReshapes(other) == dest;
+        }))
+      successor[dest] = call.getResult(0);
+  }
+
+  // The caller's memory and the state are updated in place only on the way to their final value.
+  for (auto write : body.getOps<prim::WriteOp>()) {
+    SmallVector<Value> chain{write.getTarget()};
+    while (Value next = successor.lookup(chain.back()))
+      chain.push_back(next);
+    if (chain.back() == lookThroughReshapes(write.getValue()))
+      for (Value link : chain)
+        homes[link] = write.getTarget();
+  }
+  for (auto [time, op] : llvm::enumerate(body))
+    if (isa<kernel::CallOp>(op))
+      for (Value result : op.getResults())
+        if (!homes.contains(result))
+          place(result, time);
+}
+
+void BufferAssignment::place(Value first, size_t definedAt) {
+  SmallVector<Value> chain{first};
+  while (Value next = successor.lookup(chain.back()))
+    chain.push_back(next);
+
+  Value home = first, target = writtenTo.lookup(chain.back());
+  if (target && (!lastUse.contains(target) || lastUse[target] < definedAt))
+    home = target;
+  else
+    for (auto [index, result] : llvm::enumerate(body.getTerminator()->getOperands()))
+      if (lookThroughReshapes(result) == chain.back())
+        outputs.try_emplace(home, index);
+  for (Value link : chain)
+    homes[link] = home;
+}
+
+Value BufferAssignment::homeOf(Value tensor) const {
+  Value base = lookThroughReshapes(tensor);
+  return homes.lookup_or(base, base);
+}
+
+std::optional<unsigned> BufferAssignment::outputFor(Value home) const {
+  auto found = outputs.find(home);
+  return found == outputs.end() ? std::nullopt : std::optional(found->second);
+}
+
+} // namespace ingot

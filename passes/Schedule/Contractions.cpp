@@ -1,0 +1,144 @@
+// The kernels whose main loop the target supplies. The IR gives their epilogue or mask.
+
+#include "Evaluator.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+using ingot::sym::Expr;
+
+namespace ingot::schedule {
+namespace {
+
+struct Operand {
+  Value buffer;
+  sym::Shape layout; ///< The strides, then the offset
+};
+
+/// Partitioning has stored every operand that is not strided.
+Operand operandOf(Job &job, Value tensor) {
+  StridedView view = asStrided(tensor).value_or(StridedView());
+  view.strides.push_back(view.offset);
+  return {job.inputBuffer(view.base), view.strides};
+}
+
+class Epilogue : Evaluator {
+public:
+  Epilogue(Job &job, MatmulOp product, Block &body, int64_t width)
+      : Evaluator(job, body, width), job(job), product(product),
+        sums(body.getArguments().drop_front(3)), columns(job.fusion.getDomain()[2]),
+        unit(job.fusion.getPaired() ? 64 : width) {
+    ArrayRef<Expr> domain = job.fusion.getDomain();
+    row = bind(body.getArgument(0), domain[0]) * domain[1];
+    row = row + bind(body.getArgument(1), domain[1]);
+    Expr n = bind(body.getArgument(2), columns);
+    block = bind(index(sym::floorDiv(n, unit)), sym::floorDiv(columns, unit));
+    within = lane();
+    if (job.fusion.getPaired())
+      within = within + bind(index(sym::floorDiv(sym::mod(n, 32), width)), 32 / width) * width;
+  }
+
+  void build() {
+    llvm::MapVector<std::pair<Expr, Expr>, SmallVector<size_t>> bySpan;
+    ArrayRef<Expr> spans = job.fusion.getSpans().value_or(ArrayRef<Expr>());
+    for (size_t i : llvm::seq(job.results().size()))
+      bySpan[{spans[2 * i], spans[2 * i + 1] - spans[2 * i]}].push_back(i);
+
+    for (const auto &[span, results] : bySpan) {
+      auto [begin, count] = span;
+      if (count == columns) {
+        storeSpan(results, begin, count, block);
+        continue;
+      }
+      // The block is clamped into the span, so that loads can be issued ahead of the branch.
+      Expr blocks = sym::floorDiv(count, unit), offset = block - sym::floorDiv(begin, unit);
+      Expr local = bind(index(sym::min(sym::max(offset, 0), blocks - 1)), blocks);
+      Value place = index(offset);
+      when(
+          arithmetic.isBelow(place, index(blocks)),
+          [&] { storeSpan(results, begin, count, local); }, true);
+    }
+    kernel::YieldOp::create(builder, ValueRange());
+  }
+
+private:
+  void storeSpan(ArrayRef<size_t> results, Expr begin, Expr count, Expr local) {
+    auto column = [&](size_t half) { return local * unit + within + 32 * static_cast<int>(half); };
+    for (auto [half, sum] : llvm::enumerate(sums))
+      remember(product, row * columns + begin + column(half), sum);
+    Expr rows = job.fusion.getDomain()[0] * job.fusion.getDomain()[1];
+    for (size_t result : results) {
+      if (typeOf(job.results()[result]).getNumElements() != rows * count)
+        storeResult(result, row * sym::floorDiv(count, 2) + local * 32 + within);
+      else
+        for (size_t half : llvm::seq(sums.size()))
+          storeResult(result, row * count + column(half));
+    }
+  }
+
+  Job &job;
+  MatmulOp product;
+  ValueRange sums;
+  Expr columns;
+  int64_t unit;            ///< The columns in a block
+  Expr row, block, within; ///< Where the sums lie
+};
+
+} // namespace
+
+void buildGemm(Job &job) {
+  MatmulOp product = *job.body().getOps<MatmulOp>().begin();
+  Operand lhs = operandOf(job, product.getLhs()), rhs = operandOf(job, product.getRhs());
+  sym::Shape sizes(shapeOf(product));
+  for (size_t axis = sizes.size() - 2; axis-- > 0;)
+    if (sizes[axis] == 1)
+      for (sym::Shape *list : {&sizes, &lhs.layout, &rhs.layout})
+        list->erase(list->begin() + axis);
+  int64_t width = widthDividing(sizes.back());
+  sizes.push_back(shapeOf(product.getLhs()).back());
+
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(job.kernel.getLoc(), job.kernel.getBody());
+  bool paired = job.fusion.getPaired();
+  auto gemm = kernel::GemmOp::create(builder, lhs.buffer, rhs.buffer,
+                                     typeOf(product.getLhs()).getElementType(), sizes, lhs.layout,
+                                     rhs.layout, width, paired);
+  Block &body = addBlock(gemm.getEpilogue(), 3);
+  for (int i = 0; i <= paired; ++i)
+    body.addArgument(Arithmetic::withLanes(typeOf(product).getElementType(), width), gemm.getLoc());
+  Epilogue(job, product, body, width).build();
+}
+
+void buildAttention(Job &job) {
+  AttentionOp op = *job.body().getOps<AttentionOp>().begin();
+  Operand query = operandOf(job, op.getQuery()), key = operandOf(job, op.getKey());
+  Operand value = operandOf(job, op.getValue());
+  ArrayRef<Expr> q = shapeOf(op.getQuery()), v = shapeOf(op.getValue());
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(job.kernel.getLoc(), job.kernel.getBody());
+  auto attention = kernel::AttentionOp::create(
+      builder, query.buffer, key.buffer, value.buffer, job.resultBuffer(0),
+      ArrayRef<Expr>{q[0], q[1], v[1], q[2], v[2], q[3], v[3]}, query.layout, key.layout,
+      value.layout, op.getScale(), op.getCausal());
+  Value mask = op.getMask();
+  if (!mask)
+    return;
+
+  Block &body = addBlock(attention.getMask(), 4);
+  Evaluator evaluator(job, body, 1);
+  sym::Shape at;
+  for (auto [index, size] : llvm::zip(body.getArguments(), shapeOf(mask)))
+    at.push_back(evaluator.bind(index, size));
+  Value bias = evaluator.rounded(mask, sym::linearize(at, shapeOf(mask)));
+  Arithmetic &arithmetic = evaluator.arithmetic;
+  if (dtypeOf(mask) == DType::Bool)
+    bias = arithmetic.apply(
+        Fn::Select, DType::F32,
+        {bias, arithmetic.constant(DType::F32, 0), arithmetic.constant(DType::F32, -INFINITY)});
+  else
+    bias = arithmetic.cast(bias, dtypeOf(mask), DType::F32);
+  kernel::YieldOp::create(evaluator.builder, bias);
+}
+
+} // namespace ingot::schedule

@@ -1,0 +1,295 @@
+// The main loops that are written in the IR itself: pointwise, reduction, scan and scatter.
+
+#include "Evaluator.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+
+#include "llvm/ADT/bit.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+using ingot::sym::Expr;
+
+namespace ingot::schedule {
+namespace {
+
+/// A `kernel.parallel` under construction.
+class Tasks : public Evaluator {
+public:
+  Tasks(Job &job, Expr count, int64_t team, Expr work, int64_t width)
+      : Tasks(job, makeBody(job, count, team, work), count, team, width) {}
+  ~Tasks() { kernel::YieldOp::create(builder, ValueRange()); }
+
+  Expr task, member;
+
+private:
+  Tasks(Job &job, Block &body, Expr count, int64_t team, int64_t width)
+      : Evaluator(job, body, width), task(bind(body.getArgument(0), count)),
+        member(bind(body.getArgument(1), team)) {}
+
+  static Block &makeBody(Job &job, Expr count, int64_t team, Expr work) {
+    auto builder = OpBuilder::atBlockEnd(job.kernel.getBody());
+    return addBlock(
+        kernel::ParallelOp::create(builder, job.kernel.getLoc(), count, team, work).getBody(), 2);
+  }
+};
+
+/// On a GPU, the lanes that make 16 bytes of the narrowest large tensor.
+int64_t widthLimit(Job &job) {
+  if (!job.target.isGpu())
+    return 8;
+  auto isNarrow = [](Value value) { return byteSize(dtypeOf(value)) <= 2; };
+  return llvm::any_of(job.body().getArguments(), isNarrow) || llvm::any_of(job.results(), isNarrow)
+             ? 8
+             : 4;
+}
+
+Expr workPerElement(Job &job) {
+  Expr work = 1;
+  for (auto reduce : job.body().getOps<ReduceOp>())
+    work = work + shapeOf(reduce.getSource()).back();
+  return work;
+}
+
+/// How the threads of a team cover a row.
+struct RowSchedule {
+  int64_t width = 8;
+  int64_t team = 1;
+  int64_t unrolled = 0; ///< If not 0, each thread keeps this many vectors in registers
+};
+
+RowSchedule scheduleRows(Job &job, Expr rows, Expr columns) {
+  if (!job.target.isGpu())
+    return {};
+  RowSchedule schedule{widthDividing(columns, widthLimit(job))};
+  auto vectors = static_cast<uint64_t>(std::max<int64_t>(estimate(columns) / schedule.width, 1));
+  uint64_t each = estimate(rows) >= 1024 ? 3 : 1;
+  uint64_t wanted = std::clamp<uint64_t>(llvm::bit_floor(vectors / each),
+                                         std::min<uint64_t>(llvm::bit_floor(vectors), 32), 512);
+  schedule.team = static_cast<int64_t>(wanted);
+  for (uint64_t team = wanted; columns.isConstant() && 4 * team >= wanted && team > 0; team /= 2)
+    if (vectors % team == 0 && vectors / team <= 8 && columns != 0)
+      return {schedule.width, static_cast<int64_t>(team), static_cast<int64_t>(vectors / team)};
+  return schedule;
+}
+
+class RowKernel : Tasks {
+public:
+  RowKernel(Job &job, Expr rows, Expr columns, RowSchedule schedule)
+      : Tasks(job, rows, schedule.team, columns * workPerElement(job), schedule.width), job(job),
+        rows(rows), columns(columns), schedule(schedule) {}
+
+  void build() {
+    for (auto reduce : job.body().getOps<ReduceOp>())
+      if (job.fusion.getKind() == kernel::Kind::Reduction && isPerRow(reduce) &&
+          shapeOf(reduce.getSource()).back() == columns)
+        remember(reduce, task, reduceRow(reduce));
+
+    SmallVector<size_t> perElement;
+    for (auto [index, result] : llvm::enumerate(job.results())) {
+      if (isPerRow(result))
+        storeResult(index, task);
+      else
+        perElement.push_back(index);
+    }
+    auto storeAll = [&](Expr position, Value) {
+      for (size_t index : perElement)
+        storeResult(index, position);
+      return Value();
+    };
+    if (!perElement.empty())
+      overTail(overVectors({}, storeAll), storeAll);
+  }
+
+private:
+  using Step = function_ref<Value(Expr, Value)>;
+
+  bool isPerRow(Value tensor) const { return typeOf(tensor).getNumElements() == rows; }
+
+  Value overVectors(Value carried, Step step) {
+    auto atVector = [&](Expr vector, Value value) {
+      return step(task * columns + vector * width + lane(), value);
+    };
+    if (schedule.unrolled == 0)
+      return loop(sym::floorDiv(columns, width), carried, atVector, member, schedule.team);
+    for (int64_t i : llvm::seq(schedule.unrolled))
+      carried = atVector(i * schedule.team + member, carried);
+    return carried;
+  }
+
+  /// The columns after the last whole vector. Only a CPU has any.
+  Value overTail(Value carried, Step step) {
+    Expr tail = sym::mod(columns, width);
+    return loop(tail, carried, [&](Expr i, Value value) {
+      return step(task * columns + columns - tail + i, value);
+    });
+  }
+
+  Value reduceRow(ReduceOp reduce) {
+    Combiner combiner = reduce.getCombiner();
+    DType dtype = dtypeOf(reduce);
+    DType wide = accumulatorType(combiner, dtype, sym::ceilDiv(columns, width * schedule.team));
+    auto step = [&](Expr position, Value total) {
+      return accumulate(combiner, wide, total, reduce.getSource(), position);
+    };
+    Value vector =
+        overVectors(arithmetic.broadcast(arithmetic.identity(combiner, wide), width), step);
+    auto parts = llvm::map_to_vector(llvm::seq(width),
+                                     [&](int64_t i) { return arithmetic.lane(vector, i); });
+    for (int64_t half = width / 2; half > 0; half /= 2)
+      for (int64_t i : llvm::seq(half))
+        parts[i] = arithmetic.combine(combiner, wide, parts[i], parts[i + half]);
+    Value total = overTail(parts[0], step);
+    for (int64_t distance = 1; distance < schedule.team; distance *= 2)
+      total =
+          arithmetic.combine(combiner, wide, total,
+                             kernel::ExchangeOp::create(builder, total.getType(), total, distance));
+    return arithmetic.cast(total, wide, dtype);
+  }
+
+  Job &job;
+  Expr rows, columns;
+  RowSchedule schedule;
+};
+
+void buildPointwise(Job &job) {
+  Expr elements = job.fusion.getDomain()[0];
+  int64_t width = widthDividing(elements, widthLimit(job));
+  if (job.target.isGpu()) {
+    // Threads that each run a long loop are better many than wide.
+    while (width > 1 && estimate(workPerElement(job)) > 16 && estimate(elements) < width * 32768)
+      width /= 2;
+  } else if (!job.results().empty() && !shapeOf(job.results()[0]).empty()) {
+    // A loop along each row shares the row's index arithmetic, and can end in a tail.
+    ArrayRef<Expr> shape = shapeOf(job.results()[0]);
+    Expr rows = sym::product(shape.drop_back());
+    if (shape.back().range().max >= 8 && estimate(rows) >= 16)
+      return RowKernel(job, rows, shape.back(), {}).build();
+  }
+
+  Tasks tasks(job, sym::floorDiv(elements, width), 1, width * workPerElement(job), width);
+  Expr position = tasks.task * width + tasks.lane();
+  for (size_t index : llvm::seq(job.results().size()))
+    tasks.storeResult(index, position);
+  for (auto check : job.body().getOps<AssertOp>()) {
+    Value fails =
+        tasks.arithmetic.apply(Fn::Not, DType::Bool, tasks.at(check.getCondition(), position));
+    for (int64_t i : llvm::seq(Arithmetic::lanesOf(fails)))
+      tasks.when(tasks.arithmetic.lane(fails, i), [&] { tasks.reportFault(check); });
+  }
+}
+
+void buildScan(Job &job) {
+  ScanOp scan = *job.body().getOps<ScanOp>().begin();
+  Expr columns = job.fusion.getDomain()[1];
+  Tasks tasks(job, job.fusion.getDomain()[0], 1, columns, 1);
+  Combiner combiner = scan.getCombiner();
+  DType dtype = dtypeOf(scan), wide = tasks.accumulatorType(combiner, dtype, columns);
+  tasks.loop(columns, tasks.arithmetic.identity(combiner, wide), [&](Expr column, Value total) {
+    Expr position = tasks.task * columns + column;
+    total = tasks.accumulate(combiner, wide, total, scan.getSource(), position);
+    tasks.store(tasks.arithmetic.cast(total, wide, dtype), job.resultBuffer(0), dtype, position);
+    return total;
+  });
+}
+
+/// Whether updates that differ along an axis land on different elements.
+bool keepsApart(ScatterOp scatter, Expr variable) {
+  return variable == 0 || llvm::any_of(scatter.getMap(), [&](Expr index) {
+           std::optional<Expr> stride = sym::coefficientOf(index, variable);
+           return stride && stride->isConstant() && *stride != 0 &&
+                  !(index - *stride * variable).hasVariables();
+         });
+}
+
+void buildScatter(Job &job) {
+  ScatterOp scatter = *job.body().getOps<ScatterOp>().begin();
+  ArrayRef<Expr> shape = shapeOf(scatter.getUpdates()), destShape = shapeOf(scatter);
+  std::optional<Combiner> combiner = scatter.getCombiner();
+  DType dtype = dtypeOf(scatter);
+
+  // Updates that may collide go in order within one task, unless any of them may win.
+  bool ordered = combiner || (!job.target.isGpu() && !scatter.getIndices().empty());
+  sym::Shape parallel(shape), serial(shape.size(), 1);
+  for (auto [axis, variable] : llvm::enumerate(axisVariables(shape)))
+    if (ordered && !keepsApart(scatter, variable))
+      std::swap(parallel[axis], serial[axis]);
+  bool vectorizes = !shape.empty() && keepsApart(scatter, axisVariables(shape).back()) &&
+                    llvm::none_of(scatter.getIndices(), [&](Value index) {
+                      return lookThroughViews(genericElement(index))
+                          .position.mentions(axisVariables(shape).back());
+                    });
+  int64_t width = vectorizes ? widthDividing(shape.back(), widthLimit(job)) : 1;
+
+  Tasks tasks(job, sym::floorDiv(sym::product(parallel), width), 1, sym::product(serial) * width,
+              width);
+  Arithmetic &arithmetic = tasks.arithmetic;
+  tasks.loop(sym::product(serial), {}, [&](Expr turn, Value) {
+    sym::Shape at = sym::delinearize(tasks.task * width + tasks.lane(), parallel);
+    for (auto [index, more] : llvm::zip(at, sym::delinearize(turn, serial)))
+      index = index + more;
+    Expr position = sym::linearize(at, shape);
+    Value update = tasks.rounded(scatter.getUpdates(), position);
+    Value inRange = arithmetic.integer(DType::Bool, 1);
+    SmallVector<Value> chosen;
+    for (auto [index, axis] : llvm::zip(scatter.getIndices(), scatter.getAxes())) {
+      chosen.push_back(tasks.at(index, tasks.atLane(position, 0)));
+      inRange = arithmetic.apply(
+          Fn::And, DType::Bool,
+          {inRange, arithmetic.isBelow(chosen.back(), tasks.index(destShape[axis]))});
+    }
+    auto write = [&] {
+      sym::Shape indices = applyMap(scatter.getMap(), at);
+      for (auto [value, axis] : llvm::zip(chosen, scatter.getAxes()))
+        indices[axis] = tasks.bind(value, destShape[axis]);
+      Expr place = sym::linearize(indices, destShape);
+      Value dest = job.inputBuffer(scatter.getDest());
+      if (combiner)
+        update = arithmetic.combine(*combiner, dtype, tasks.load(dest, dtype, place), update);
+      tasks.store(update, dest, dtype, place);
+    };
+    if (chosen.empty()) {
+      write();
+    } else {
+      tasks.when(inRange, write);
+      tasks.when(arithmetic.apply(Fn::Not, DType::Bool, inRange),
+                 [&] { tasks.reportFault(scatter); });
+    }
+    return Value();
+  });
+}
+
+} // namespace
+
+int64_t widthDividing(Expr size, int64_t limit) {
+  while (!sym::provablyMultiple(size, limit))
+    limit /= 2;
+  return limit;
+}
+
+Block &addBlock(Region &region, int indices) {
+  Block &block = region.emplaceBlock();
+  for (int i = 0; i < indices; ++i)
+    block.addArgument(IntegerType::get(region.getContext(), 64), region.getLoc());
+  return block;
+}
+
+void buildMainLoop(Job &job) {
+  ArrayRef<Expr> domain = job.fusion.getDomain();
+  switch (job.fusion.getKind()) {
+  case kernel::Kind::Pointwise:
+    return buildPointwise(job);
+  case kernel::Kind::Reduction:
+    return RowKernel(job, domain[0], domain[1], scheduleRows(job, domain[0], domain[1])).build();
+  case kernel::Kind::Scan:
+    return buildScan(job);
+  case kernel::Kind::Scatter:
+    return buildScatter(job);
+  case kernel::Kind::Gemm:
+    return buildGemm(job);
+  case kernel::Kind::Attention:
+    return buildAttention(job);
+  }
+}
+
+} // namespace ingot::schedule

@@ -1,0 +1,5 @@
+ingot_library(IngotSimplify
+  SOURCES AssignLayouts.cpp ExpandComposites.cpp Fold.cpp RefineAttention.cpp Sweep.cpp
+  DEPENDS IngotPrim IngotTargetCUDA)
+ingot_tablegen(IngotSimplify ingot/Passes/Simplify.td
+  Simplify.h.inc "-gen-pass-decls -name Simplify")

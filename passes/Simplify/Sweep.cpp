@@ -1,0 +1,92 @@
+#include "Sweep.h"
+
+#include "ingot/Passes/Simplify.h"
+#include "ingot/Support/Origin.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace ingot {
+
+#define GEN_PASS_DEF_SIMPLIFY
+#include "ingot/Passes/Simplify.h.inc"
+
+namespace {
+
+struct SameComputation : DenseMapInfo<Operation *> {
+  static unsigned getHashValue(const Operation *op) {
+    return OperationEquivalence::computeHash(
+        const_cast<Operation *>(op), OperationEquivalence::directHashValue,
+        OperationEquivalence::ignoreHashValue, OperationEquivalence::IgnoreLocations);
+  }
+  static bool isEqual(const Operation *a, const Operation *b) {
+    auto isKey = [](const Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
+    return a == b || (!isKey(a) && !isKey(b) &&
+                      OperationEquivalence::isEquivalentTo(const_cast<Operation *>(a),
+                                                           const_cast<Operation *>(b),
+                                                           OperationEquivalence::IgnoreLocations));
+  }
+};
+
+bool alwaysHolds(Operation *op) {
+  auto check = dyn_cast<prim::AssertOp>(op);
+  return check && prim::asNumber(check.getCondition()) == 1;
+}
+
+void sweepBlock(Block &block, prim::Rule rule) {
+  DenseSet<Operation *, SameComputation> seen;
+  for (Operation *op = &block.front(); op;) {
+    Value replacement;
+    Operation *previous = op->getPrevNode();
+    if (op->getNumResults() == 1) {
+      ImplicitLocOpBuilder builder(op->getLoc(), op);
+      prim::Tensor result(builder, op->getResult(0));
+      replacement = prim::fold(result).value();
+      if (auto twin = seen.find(op); !replacement && twin != seen.end()) {
+        // A constant is nobody's work, and would gather the origins of the whole model.
+        if (!isa<prim::ConstantOp>(op))
+          (*twin)->setLoc(mergeOrigins((*twin)->getLoc(), op->getLoc()));
+        replacement = (*twin)->getResult(0);
+      }
+      if (!replacement && rule)
+        replacement = rule(result).value();
+      if (!replacement)
+        seen.insert(op);
+    }
+    if (!replacement) {
+      op = op->getNextNode();
+      continue;
+    }
+    op->replaceAllUsesWith(ValueRange(replacement));
+    op->erase();
+    op = previous ? previous->getNextNode() : &block.front();
+  }
+
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    auto write = dyn_cast<prim::WriteOp>(op);
+    if (isOpTriviallyDead(&op) || alwaysHolds(&op) ||
+        (write && write.getValue() == write.getTarget()))
+      op.erase();
+  }
+}
+
+struct Simplify : impl::SimplifyBase<Simplify> {
+  void runOnOperation() override {
+    prim::sweep(getOperation());
+    DenseSet<StringAttr> used;
+    getOperation().walk([&](prim::ReadOp read) { used.insert(read.getGlobalAttr().getAttr()); });
+    for (auto global : llvm::make_early_inc_range(getOperation().getOps<prim::GlobalOp>()))
+      if (!global.getState() && !used.contains(global.getSymNameAttr()))
+        global.erase();
+  }
+};
+
+} // namespace
+
+void prim::sweep(ModuleOp module, Rule rule) {
+  for (auto function : module.getOps<func::FuncOp>())
+    sweepBlock(function.front(), rule);
+}
+
+} // namespace ingot

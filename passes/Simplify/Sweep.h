@@ -1,0 +1,30 @@
+// The driver that the rewrites of this directory share.
+
+#ifndef INGOT_PASSES_SIMPLIFY_SWEEP_H
+#define INGOT_PASSES_SIMPLIFY_SWEEP_H
+
+#include "ingot/Dialect/Prim/Tensor.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace ingot::prim {
+
+/// Gives a replacement for the operation that defines its argument, or nothing. The argument's
+/// builder inserts before that operation, with its origins.
+using Rule = llvm::function_ref<Tensor(Tensor)>;
+
+/// The rule that every sweep applies first.
+Tensor fold(Tensor result);
+
+/// Visits operations in order, those that rules create included, so a rule always sees simplified
+/// operands. Merges equal operations, and removes unused ones.
+void sweep(mlir::ModuleOp module, Rule rule = nullptr);
+
+/// The elements of an i64 constant or iota, in axis variables.
+std::optional<sym::Expr> asExpr(mlir::Value tensor);
+/// The number that fills a constant, before any rounding to its type.
+std::optional<double> asNumber(mlir::Value tensor);
+
+} // namespace ingot::prim
+
+#endif
