@@ -144,7 +144,7 @@ def test_graphs_that_cannot_be_read(good, edit, status, cause, tmp_path):
 def test_meta_weights(check):
     archive = check.export(Small().to("meta"), torch.ones(2, 4, device="meta"))
     assert "meta device" in refusal(archive)
-    assert "first.weight" in run_ingot("inspect", archive).stdout
+    assert "first.weight" in run_ingot("inspect", archive, "--json").stdout
 
 
 def test_everything_unsupported_is_listed_at_once(check):

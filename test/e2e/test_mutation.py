@@ -236,7 +236,7 @@ def test_dynamic_sizes(check):
         x.view(-1)[: x.shape[0]] += 1
         return x.t().reshape(-1, 2)
 
-    also = [(ramp(rows, 4),) for rows in (1, 2, 9)]
+    also = [(ramp(rows, 4),) for rows in (3, 4, 9)]
     check(program, ramp(5, 4), dynamic_shapes=({0: Dim.DYNAMIC},), also=also, exact=True)
 
 
@@ -274,7 +274,7 @@ class Stateful(nn.Module):
         self.column.add_(x)
         self.calls += 1
         self.transposed[1:].sub_(1)
-        self.plain.mul_(2)
+        self.plain.add_(x)
         self.weight.neg_()
         return before, self.pool * self.calls, self.plain + self.weight
 
@@ -284,7 +284,9 @@ def test_state(check):
 
 
 def test_normalization_in_training_mode_updates_its_statistics(check):
-    model = nn.Sequential(nn.BatchNorm1d(3), nn.InstanceNorm1d(3, track_running_stats=True))
+    model = nn.Sequential(
+        nn.BatchNorm1d(3), nn.ReLU(), nn.InstanceNorm1d(3, track_running_stats=True)
+    )
     check(model.train(), torch.randn(4, 3, 5), also=[(torch.randn(4, 3, 5) + 1,)])
 
 

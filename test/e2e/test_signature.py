@@ -75,7 +75,7 @@ def test_guards(check, strict):
     model = check.load(compiled)
     for wrong, guard in [(call(5, 5, 4), r"x.size\(\)\[0\] >"), (call(9, 5, 3), "% 2")]:
         args, kwargs = pytree.tree_map(lambda t: t.to(check.device), (wrong.args, wrong.kwargs))
-        with pytest.raises(ingot.Error, match=guard):
+        with pytest.raises(ingot.InputError, match=guard):
             model(*args, **kwargs)
 
 
@@ -87,7 +87,7 @@ def test_guards(check, strict):
 def test_size_one_is_refused_where_tracing_assumed_more(check, program):
     shapes = ({0: Dim.AUTO},)
     compiled = check(program, torch.randn(4, 3), dynamic_shapes=shapes, also=[(torch.randn(2, 3),)])
-    with pytest.raises(ingot.Error):
+    with pytest.raises(ingot.InputError):
         check.load(compiled)(torch.randn(1, 3, device=check.device))
 
 
@@ -104,7 +104,7 @@ def test_assertions_on_data(check):
 
     model = check.load(check(program, torch.ones(2), torch.tensor(3)))
     for x, limit, message in [(1.0, 5, "Runtime assertion"), (-1.0, 3, "x is negative")]:
-        with pytest.raises(ingot.Error, match=message):
+        with pytest.raises(ingot.IngotError, match=message):
             model(torch.full((2,), x).to(check.device), torch.tensor(limit).to(check.device))
             model.synchronize()
 
