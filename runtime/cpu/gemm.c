@@ -161,9 +161,10 @@ static void multiply_panels(const Plan *plan, const Tile *tile, IngotCpuBlock a,
 
 static void multiply_outer(const Plan *plan, const Tile *tile, Scratch *scratch) {
   const int64_t depth = plan->method == METHOD_STREAM ? STREAM_DEPTH : BLOCK_DEPTH;
-  // Packing A pays only when many panels of B pass over it.
+  // Rows that crowd into a few cache sets are worth copying, if several panels pass over them.
+  const bool crowded = tile->a.row_stride * ingot_element_bytes(tile->a.type) % 2048 == 0;
   const bool in_place = tile->a.type == plan->accumulator && tile->a.column_stride == 1 &&
-                        (tile->b.rows <= COLUMN_STEP || tile->a.columns <= BLOCK_DEPTH / 2);
+                        (!crowded || tile->b.rows <= COLUMN_STEP);
   for (int64_t k = 0; k < tile->a.columns; k += BLOCK_DEPTH) {
     IngotCpuBlock a = slice(tile->a, 0, tile->a.rows, k, BLOCK_DEPTH);
     if (!in_place) {
