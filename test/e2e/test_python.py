@@ -15,6 +15,10 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import ingot
+from harness import Checker
+from test_mock_driver import run_on_mock
+
+PACKAGE_PATH = str(Path(ingot.__file__).parents[1])
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
 pytree._register_namedtuple(Pair, serialized_type_name="test_python.Pair")
@@ -95,8 +99,23 @@ def test_numpy_needs_no_torch(check):
         assert result.high.tolist() == [0, 2, 4] and x.tolist() == [0, 2, 0, 1, 0, 0]
         assert "torch" not in sys.modules
     """
-    environment = {**os.environ, "PYTHONPATH": str(Path(ingot.__file__).parents[1])}
+    environment = {**os.environ, "PYTHONPATH": PACKAGE_PATH}
     subprocess.run([sys.executable, "-c", script, library], env=environment, check=True)
+
+
+def test_numpy_arrays_travel_to_a_gpu_and_back(tmp_path):
+    check = Checker("sm_90a", tmp_path)
+    archive = check.export(lambda x, y: x.copy_(y) * 2, torch.ones(3), torch.ones(3))
+    # The mock runs no kernels, but it does make copies.
+    script = """if True:
+        import sys, ingot, numpy as np
+        x = np.arange(6, dtype=np.float32)
+        with ingot.load(sys.argv[1]) as model:
+            assert model(x[::2], np.ones(3, np.float32)).shape == (3,)
+        assert x.tolist() == [1, 1, 1, 3, 1, 5]
+    """
+    library = check.compile(archive).library
+    run_on_mock(sys.executable, "-c", script, library, PYTHONPATH=PACKAGE_PATH)
 
 
 def test_inputs_of_any_layout_are_read_and_written(check):
