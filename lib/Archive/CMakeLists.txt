@@ -7,3 +7,5 @@ ingot_library(IngotArchive
     Values.cpp
   DEPENDS IngotAnalysis IngotAten -l:libminizip.a)
 target_link_libraries(IngotArchive PRIVATE nlohmann_json::nlohmann_json)
+# Unoptimized, the parser takes ten seconds over a large model's graph.
+set_source_files_properties(Json.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

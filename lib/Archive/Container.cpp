@@ -6,6 +6,7 @@
 #include "Foreign.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/DataExtractor.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <cstring>
@@ -78,6 +79,38 @@ bool inflateExactly(StringRef input, MutableArrayRef<char> output) {
   return complete;
 }
 
+struct Placement {
+  /// After decompression.
+  uint64_t size;
+  StringRef stored;
+};
+
+/// Finds the bytes of the file whose record in the table of contents begins at `record`. minizip
+/// cannot be asked: on 64-bit machines its version 1.1 ignores the zip64 fields, which hold every
+/// size and offset past 4 GiB.
+std::optional<Placement> locate(StringRef zip, uint64_t record) {
+  constexpr uint64_t recordSize = 46, headerSize = 30, zip64Tag = 1, headerMagic = 0x04034b50;
+  DataExtractor data(zip, /*IsLittleEndian=*/true, /*AddressSize=*/0);
+  // Gives zero past the end.
+  auto field = [&](uint64_t offset, uint32_t bytes) { return data.getUnsigned(&offset, bytes); };
+
+  uint64_t size = field(record + 24, 4), storedSize = field(record + 20, 4);
+  uint64_t header = field(record + 42, 4);
+  uint64_t extra = record + recordSize + field(record + 28, 2), end = extra + field(record + 30, 2);
+  while (extra < end && field(extra, 2) != zip64Tag)
+    extra += 4 + field(extra + 2, 2);
+  uint64_t next = extra + 4;
+  for (uint64_t *value : {&size, &storedSize, &header})
+    if (*value == UINT32_MAX && next < end)
+      *value = data.getU64(&next);
+
+  if (field(header, 4) != headerMagic)
+    return std::nullopt;
+  StringRef stored =
+      zip.substr(header + headerSize + field(header + 26, 2) + field(header + 28, 2), storedSize);
+  return stored.size() == storedSize ? std::optional(Placement{size, stored}) : std::nullopt;
+}
+
 } // namespace
 
 Expected<std::unique_ptr<Container>> Container::open(StringRef path) {
@@ -131,20 +164,17 @@ Error Container::listZip(StringRef bytes, StringRef prefix) {
     if (!deflated && info.compression_method != 0)
       return badInput("compresses " + name + " by zip method " + Twine(info.compression_method) +
                       "; only stored and deflated files can be read");
-    if (unzOpenCurrentFile2(zip, nullptr, nullptr, /*raw=*/1) != UNZ_OK)
-      return damaged("the zip header of " + name + " is not where the table of contents says");
-    StringRef stored = bytes.substr(unzGetCurrentFileZStreamPos64(zip), info.compressed_size);
-    unzCloseCurrentFile(zip);
+    std::optional<Placement> place = locate(bytes, unzGetOffset64(zip));
+    if (!place)
+      return damaged(name + " is not where the table of contents says");
     // Deflate cannot pack more than 1032 bytes into one.
-    bool sizesAgree = deflated ? info.uncompressed_size / 1032 <= stored.size()
-                               : info.uncompressed_size == stored.size();
-    if (stored.size() != info.compressed_size || !sizesAgree)
-      return damaged(name + " is shorter than the table of contents says");
+    if (deflated ? place->size / 1032 > place->stored.size() : place->size != place->stored.size())
+      return damaged(name + " does not have the size that the table of contents says");
     Entry &entry = entries[name];
-    entry.size = info.uncompressed_size;
+    entry.size = place->size;
     entry.checksum = info.crc;
     entry.deflated = deflated;
-    entry.stored = stored;
+    entry.stored = place->stored;
   }
   if (status != UNZ_END_OF_LIST_OF_FILE)
     return damaged("its zip table of contents cannot be read");

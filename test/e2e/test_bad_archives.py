@@ -178,6 +178,12 @@ def test_recompressed_and_unpacked(check, good, tmp_path):
     check_matches_small(check, tmp_path / "unpacked")
 
 
+def test_sizes_and_offsets_in_zip64_fields(check, good, tmp_path, monkeypatch):
+    # As in an archive past 4 GiB.
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 20)
+    check_matches_small(check, pack(tmp_path / "large.pt2", files_of(good)))
+
+
 def as_torch_2_6(good: Path, weights: object) -> dict[str, bytes]:
     graph = files_of(good)["model/models/model.json"].replace(b'"-Infinity"', b"-Infinity")
     return {
