@@ -1,6 +1,9 @@
-// Schema strings, and the rows that the operator table derives from them.
+// Schema strings, and the rows and effects that follow from them.
 
 #include "ingot/Dialect/Aten/Aten.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Parser/Parser.h"
 
 #include <catch2/catch.hpp>
 
@@ -48,4 +51,26 @@ TEST_CASE("every default in the table is a value that its parameter takes") {
       CHECK((value && accepts(parameter, value)));
     }
   }
+}
+
+TEST_CASE("a write is never dead, and a fresh reference is never merged with an equal one") {
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  context.loadDialect<AtenDialect, mlir::func::FuncDialect>();
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(R"(
+    !r = !aten.tensor<[2], f32>
+    !v = !prim.tensor<[2], f32>
+    func.func @f(%reference: !r, %value: !v) {
+      %0 = aten.call "neg_.default"(%reference) : (!r) -> !r
+      %1 = aten.call "neg.default"(%reference) : (!r) -> !r
+      %2 = aten.call "neg.default"(%value) : (!v) -> !v
+      return
+    })",
+                                                        &context);
+  REQUIRE(static_cast<bool>(module));
+  llvm::SmallVector<CallOp> calls;
+  module->walk([&](CallOp call) { calls.push_back(call); });
+  CHECK_FALSE(mlir::isOpTriviallyDead(calls[0]));
+  CHECK(mlir::isOpTriviallyDead(calls[1]));
+  CHECK(mlir::hasEffect<mlir::MemoryEffects::Allocate>(calls[1]));
+  CHECK(mlir::isMemoryEffectFree(calls[2]));
 }

@@ -1,5 +1,4 @@
 // RUN: ingot-opt %s | ingot-opt | FileCheck %s
-// RUN: ingot-opt %s --cse | FileCheck %s --check-prefix=CSE
 
 !t = !aten.tensor<[2, 3], f32>
 !scalar = !aten.tensor<[], f64>
@@ -26,17 +25,4 @@ func.func @arguments(%x: !t, %s: !scalar, %i: !index) {
   // CHECK: aten.call "sum.dim_IntList"(%arg0, [], true, f64)
   %4 = aten.call "sum.dim_IntList"(%x, [], true, f64) : (!t) -> !aten.tensor<[1, 1], f64>
   return
-}
-
-// Equal references stay apart, since one may be written, and a write is never dead.
-// CSE-LABEL: @effects
-// CSE-COUNT-2: "neg.default"
-// CSE-NEXT: "relu_.default"
-// CSE-NEXT: return
-func.func @effects(%x: !t) -> (!t, !t) {
-  %0 = aten.call "neg.default"(%x) : (!t) -> !t
-  %1 = aten.call "neg.default"(%x) : (!t) -> !t
-  %2 = aten.call "relu_.default"(%0) : (!t) -> !t
-  %unused = aten.call "abs.default"(%x) : (!t) -> !t
-  return %0, %1 : !t, !t
 }
