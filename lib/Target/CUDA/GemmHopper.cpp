@@ -15,8 +15,9 @@ using llvm::formatv;
 namespace ingot::cuda::gemm {
 namespace {
 
-constexpr int kStepDepth = 64;
+constexpr int kLayerDepth = 64;
 constexpr int kSharedBytes = 227 * 1024;
+constexpr int kFewestStages = 3, kMostStages = 16;
 
 /// An operand that TMA can address.
 struct TmaOperand {
@@ -40,17 +41,17 @@ std::optional<TmaOperand> asTmaOperand(const GemmProblem &problem, const Matrix 
 struct Schedule {
   int rows, columns;
   int clusterM = 1, clusterN = 1, splits = 1;
-  int stages = 0, finishers = 0, depth = 1;
+  int loadedRows = 0, layers = 1, stages = 0, finishers = 0, depth = 1;
   bool persistent = false, roundSums = false;
 
+  int warps() const { return rows / 16 + finishers + 1; }
   int cluster() const { return clusterM * clusterN * splits; }
-  int stageBytes() const { return (rows + columns) * kStepDepth * 2; }
-  int sumBytes() const { return rows * (columns + 8) * (roundSums ? 2 : 4); }
+  int layerBytes() const { return (loadedRows + columns) * kLayerDepth * 2; }
 
   int sharedBytes() const {
-    const int ring = stages * stageBytes();
-    const bool sumsInRing = !persistent && splits == 1;
-    return 1024 + (sumsInRing ? std::max(ring, sumBytes()) : ring + sumBytes()) + 16 * (stages + 1);
+    const int sums = rows * (columns + 8) * (roundSums ? 2 : 4);
+    const int ring = stages * layers * layerBytes() + (rows - loadedRows) * kLayerDepth * 2;
+    return 1024 + std::max(ring, sums) + (persistent || splits > 1 ? sums : 0) + 16 * (stages + 1);
   }
 
   std::string name() const {
@@ -73,16 +74,16 @@ public:
       if (complete(schedule))
         to.push_back({describe(schedule), estimate(schedule)});
     };
-    for (int columns : {256, 192, 128, 96, 64}) {
+    for (int columns : {256, 224, 192, 160, 128, 64}) {
       add({.rows = 128, .columns = columns});
-      if (columns >= 128) {
+      if (columns == 256 || columns == 192) {
         add({.rows = 128, .columns = columns, .clusterM = 2});
         add({.rows = 128, .columns = columns, .clusterN = 2});
       }
     }
-    for (int columns : {128, 96, 64, 48, 32, 16})
+    for (int columns : {256, 192, 128, 96, 64, 48, 32, 16})
       add({.rows = 64, .columns = columns});
-    for (int columns : {64, 32})
+    for (int columns : {128, 64, 32})
       for (int splits : {2, 4})
         add({.rows = 64, .columns = columns, .splits = splits});
   }
@@ -99,35 +100,55 @@ private:
     return std::ceil(clusters / (gpu.processors / s.cluster()));
   }
 
-  int64_t steps(const Schedule &s) const { return divideCeil(sizes.k, kStepDepth * s.splits); }
+  int64_t steps(const Schedule &s) const {
+    return divideCeil(sizes.k, kLayerDepth * s.layers * s.splits);
+  }
 
   /// Fills in what follows from the tile and the cluster, or says that they cannot run the problem.
   bool complete(Schedule &s) const {
+    s.layers = s.rows == 64 && s.columns <= 128 && sizes.k >= 4 * kLayerDepth * s.splits ? 2 : 1;
     if ((problem.paired && s.columns % 64 != 0) ||
-        problem.k.range().min <= kStepDepth * (s.splits - 1))
+        problem.k.range().min <= kLayerDepth * s.layers * (s.splits - 1))
       return false;
+    const int64_t mostRows = problem.m.range().max;
+    const bool fewRows = mostRows < s.rows && mostRows > 0 && !a.transposed && s.clusterN == 1;
+    s.loadedRows = fewRows ? llvm::alignTo(mostRows, 8) : s.rows;
     s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
     s.roundSums = problem.roundable && s.splits == 1 && s.rows * s.columns > 64 * 64;
-    // Registers allow 12 warps beside the widest tiles, and 16 beside the others.
-    s.finishers = s.columns > 192 ? 3 : s.rows == 128 ? 7 : 4;
+    // One or two for each of the four schedulers. Registers allow only 12 warps at the widest.
+    s.finishers = s.rows == 64 ? 4 : s.columns > 192 ? 3 : s.columns > 128 ? 4 : 8;
+    s.depth = epilogueDepth(s);
 
-    const int runs = s.rows / s.splits * s.columns / problem.width / (problem.paired ? 2 : 1);
-    const int threads = 32 * (s.finishers + (s.persistent ? 0 : s.rows / 16));
-    const int deepest = problem.width <= 2 ? 16 : problem.epilogueCost > 8 ? 4 : 8;
-    s.depth = std::min<int>(llvm::PowerOf2Ceil(divideCeil(runs, threads)), deepest);
-
-    s.stages = s.persistent ? 12 : std::clamp<int64_t>(steps(s), 3, 12);
-    while (s.sharedBytes() > kSharedBytes && s.stages >= 3)
+    s.stages =
+        s.persistent ? kMostStages : std::clamp<int64_t>(steps(s), kFewestStages, kMostStages);
+    while (s.sharedBytes() > kSharedBytes && s.stages >= kFewestStages)
       --s.stages;
-    return s.stages >= 3;
+    return s.stages >= kFewestStages;
+  }
+
+  /// The calls of the epilogue that each of a warp's threads would make if it had the tile alone.
+  int runs(const Schedule &s) const {
+    return divideCeil(s.rows / s.splits * s.columns, 32 * problem.width * (problem.paired ? 2 : 1));
+  }
+
+  /// Depth hides the latency of fetches, and costs registers and instruction cache.
+  int epilogueDepth(const Schedule &s) const {
+    const int elements = problem.width * (problem.paired ? 2 : 1);
+    const int spareBytes = s.warps() <= 12 ? 256 : s.warps() <= 16 ? 128 : 64;
+    const int byRegisters = spareBytes / (elements * std::max(problem.fetchedBytes, 2));
+    const int byCode = (s.finishers < 4 ? 1024 : 640) / (elements * (problem.epilogueCost + 2));
+    const int byWork = divideCeil(runs(s), s.finishers + (s.persistent ? 0 : s.rows / 16));
+    const int most = problem.fetchedBytes > 0 || problem.width <= 2 ? 16 : 8;
+    const unsigned depth = std::min({byRegisters, byCode, int(llvm::PowerOf2Ceil(byWork)), most});
+    return std::max(llvm::bit_floor(depth), 1u);
   }
 
   double estimate(const Schedule &s) const {
     const double area = s.rows * s.columns;
-    const double step = std::max({area * 2.06e-5, s.stageBytes() / 80e3, 0.1});
+    const double step = std::max({area * 2.06e-5, s.layerBytes() / 110e3, 0.07});
     const double finish = area / s.splits * (4 + problem.epilogueCost + 2 * problem.fetchedBytes) *
                           1.0e-5 * (s.finishers < 4 ? 4.0 / 3 : 1);
-    const double tile = steps(s) * step + area * 1e-5;
+    const double tile = steps(s) * s.layers * step + area * 1e-5;
     const double start = 1.5 + (s.cluster() > 1 ? 0.3 : 0) + (s.splits > 1 ? area * 3e-4 : 0);
     const double busy = tile + (waves(s) - 1) * std::max(tile, finish);
     return start + std::max(busy, memoryMicroseconds(problem)) + finish / 3;
@@ -144,10 +165,10 @@ private:
     map.byteOffset = 2 * matrix.operand.offset;
     if (operand.transposed) {
       map.sizes = {matrix.rows, matrix.depth};
-      map.box = {std::min(extent & -extent, 64), kStepDepth / sharers};
+      map.box = {std::min(extent & -extent, 64), kLayerDepth / sharers};
     } else {
       map.sizes = {matrix.depth, matrix.rows};
-      map.box = {kStepDepth, extent / sharers};
+      map.box = {kLayerDepth, extent / sharers};
     }
     map.swizzleBytes = 2 * map.box[0];
     // An axis of size 1 comes with a stride of 0, which a tensor map cannot have.
@@ -178,19 +199,19 @@ private:
     Launch &launch = candidate.launch;
     launch.grid[0] = blocks(s);
     launch.blocksPerProcessor = s.persistent ? 1 : 0;
-    launch.threads = 32 * (s.rows / 16 + s.finishers + 1);
+    launch.threads = 32 * s.warps();
     launch.sharedBytes = s.sharedBytes();
     launch.cluster = s.cluster();
-    launch.tensorMaps = {tensorMap("mapA", a, s.rows, s.clusterN),
+    launch.tensorMaps = {tensorMap("mapA", a, s.loadedRows, s.clusterN),
                          tensorMap("mapB", b, s.columns, s.clusterM)};
 
     llvm::raw_string_ostream call(candidate.call);
-    call << formatv(
-                "constexpr HopperSchedule schedule{{.rows = {0}, .columns = {1}, .stages = {2},\n"
-                "    .clusterM = {3}, .clusterN = {4}, .splits = {5}, .finishers = {6},\n"
-                "    .persistent = {7}, .roundSums = {8}};\n",
-                s.rows, s.columns, s.stages, s.clusterM, s.clusterN, s.splits, s.finishers,
-                s.persistent, s.roundSums)
+    call << formatv("constexpr HopperSchedule schedule{{.rows = {0}, .columns = {1}, "
+                    ".loadedRows = {2},\n    .layers = {3}, .stages = {4}, .clusterM = {5}, "
+                    ".clusterN = {6}, .splits = {7},\n    .finishers = {8}, .persistent = {9}, "
+                    ".roundSums = {10}};\n",
+                    s.rows, s.columns, s.loadedRows, s.layers, s.stages, s.clusterM, s.clusterN,
+                    s.splits, s.finishers, s.persistent, s.roundSums)
          << spellEpilogueForm(problem, s.depth)
          << formatv("HopperGemm<{0}, schedule, form, {1}>({2}).run(\n    {3},\n    {4},\n"
                     "    epilogue);\n",

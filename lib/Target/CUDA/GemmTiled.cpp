@@ -12,7 +12,7 @@ using llvm::formatv;
 namespace ingot::cuda::gemm {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kStages = 4;
 
 struct Tile {
   int size, depth;
@@ -21,19 +21,19 @@ struct Tile {
 
 llvm::SmallVector<Tile> tilesFor(DType dtype) {
   if (isHalf(dtype))
-    return {{128, 32, 1.8e6}, {64, 64, 1.1e6}};
+    return {{128, 32, 2.2e6}, {64, 64, 1.4e6}};
   if (dtype == DType::F32)
-    return {{128, 8, 3.2e5}, {64, 16, 2.4e5}, {32, 32, 1.2e5}};
+    return {{128, 16, 3.5e5}, {64, 16, 2.5e5}, {32, 32, 1.8e5}};
   return {{64, 16, 1.2e5}, {32, 32, 0.7e5}};
 }
 
 std::string spellAccess(const Matrix &matrix, const Tile &tile) {
-  // A vector is stored in shared memory whole, in the type that it is multiplied in.
   const DType dtype = matrix.operand.dtype;
-  const int widest = std::min<int>(16 / byteSize(isHalf(dtype) ? dtype : accumulatorType(dtype)),
-                                   tile.size * tile.depth / kThreads);
   const bool alongK = matrix.depthStride == 1 || matrix.rowStride != 1;
-  int vector = widest;
+  // Multiply-adds want k outermost in shared memory, so they transpose element by element.
+  int vector = alongK && !isHalf(dtype)
+                   ? 1
+                   : std::min<int>(16 / byteSize(dtype), tile.size * tile.depth / kThreads);
   while (vector > 1 && !matrix.vectorizesAlong(alongK, vector))
     vector /= 2;
   return formatv("{{.alongK = {0}, .vector = {1}}", alongK, vector);
@@ -42,12 +42,13 @@ std::string spellAccess(const Matrix &matrix, const Tile &tile) {
 int sharedBytes(DType dtype, const Tile &tile) {
   const int sumBytes = byteSize(accumulatorType(dtype));
   const int operand = isHalf(dtype) ? 2 * (tile.size + 8) * (tile.depth + 8)
-                                    : sumBytes * tile.depth * (tile.size + 4);
-  return std::max(4 * operand, sumBytes * tile.size * (tile.size + 8));
+                                    : tile.depth * (tile.size * byteSize(dtype) + 16);
+  const int parts = tile.size == 32 ? 4 : 1;
+  return std::max(2 * kStages * operand, parts * sumBytes * tile.size * (tile.size + 8));
 }
 
 double estimate(const GemmProblem &problem, const Gpu &gpu, const Tile &tile) {
-  constexpr double kLaunch = 3, kStepLatency = 0.45;
+  constexpr double kLaunch = 3, kStepLatency = 0.3;
   const TypicalSizes sizes(problem);
   const double tiles = double(sizes.batches) * llvm::divideCeil(sizes.m, tile.size) *
                        llvm::divideCeil(sizes.n, tile.size);

@@ -29,6 +29,11 @@ INLINE constexpr T lesser(T a, T b) {
 }
 
 template <class T>
+INLINE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
 INLINE constexpr T divideUp(T a, int b) {
   return (a + b - 1) / b;
 }
@@ -53,6 +58,19 @@ INLINE constexpr int countThatFits(int limit, int bytes) {
   while (2 * count <= limit && 2 * count * sizeof(Item) <= bytes)
     count *= 2;
   return count;
+}
+
+/// The sum of the runs at `address(0)` to `address(Parts - 1)`, always in that order.
+template <int Width, int Parts>
+INLINE auto addUp(auto address) {
+  auto total = load<Width>(address(0));
+  if constexpr (Parts > 1) {
+    FOR_LANES(other, Parts - 1) {
+      const auto part = load<Width>(address(other + 1));
+      FOR_LANES(i, Width) total[i] += part[i];
+    }
+  }
+  return total;
 }
 
 /// Runs the epilogue over a tile of sums, as warp `warp` of `warps`.
@@ -84,16 +102,14 @@ INLINE void finishTile(const Epilogue &epilogue, TilePlace<Index> tile, int warp
     Fetched fetched[Count];
     FOR_LANES(i, Count) fetched[i] = epilogue.fetch(tile.batch, m + i * kRowsAtOnce, n);
     awaitSums();
-    decltype(read(0, 0)) sums[Count][1 + Form.paired];
-    FOR_LANES(i, Count) FOR_LANES(half, 1 + Form.paired) {
-      sums[i][half] = read(top + i * kRowsAtOnce, column + 32 * half);
-    }
     FOR_LANES(i, Count) {
+      const int down = i * kRowsAtOnce;
+      const auto sums = convert<Acc>(read(top + down, column));
       if constexpr (Form.paired)
-        epilogue.finish(tile.batch, m + i * kRowsAtOnce, n, fetched[i], convert<Acc>(sums[i][0]),
-                        convert<Acc>(sums[i][1]));
+        epilogue.finish(tile.batch, m + down, n, fetched[i], sums,
+                        convert<Acc>(read(top + down, column + 32)));
       else
-        epilogue.finish(tile.batch, m + i * kRowsAtOnce, n, fetched[i], convert<Acc>(sums[i][0]));
+        epilogue.finish(tile.batch, m + down, n, fetched[i], sums);
     }
   };
 

@@ -13,12 +13,11 @@ struct GemvSchedule {
   int rows;   ///< The most that m can be: up to 16 for 16-bit floats, and 8 otherwise
   int groups; ///< Of 8 columns; 2 for a paired epilogue
   int warps;
-  int loads;              ///< For each group, that a thread has in flight
-  bool constant = false;  ///< B is a weight
-  int prefetchRounds = 0; ///< Further rounds of loads that go to L2 ahead of the wait
+  int loads;             ///< For each group, that a thread has in flight
+  bool constant = false; ///< B is a weight
 };
 
-/// Sixteen bytes that are read once, so that they displace as little as possible from the caches.
+/// Sixteen bytes that are read once, and so leave the L1 cache to A.
 INLINE Vec<u32, 4> loadStreaming(const void *address) {
   Vec<u32, 4> v;
   asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -94,6 +93,7 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
   using Sums = GemvSums<T, Acc, S.rows>;
   constexpr int kUnit = 16 / sizeof(T), kChunk = 4 * kUnit; // Of k, for a lane and for a warp
   constexpr int kRound = S.warps * S.loads * kChunk;
+  constexpr int kSmallGrid = 2112 / S.warps; // Sixteen warps on each of an H100's processors
   constexpr int kColumns = 8 * S.groups, kGroupStride = Form.paired ? 32 : 8;
   constexpr int kRunsInRow = (Form.paired ? 8 : kColumns) / Form.width;
   static_assert(S.rows * kRunsInRow <= 32 * S.warps && (!Form.paired || S.groups == 2));
@@ -126,10 +126,12 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
 
   if constexpr (S.constant) {
     loadWeights(0);
-    FOR_LANES(round, S.prefetchRounds) FOR_LANES(g, S.groups) FOR_LANES(i, S.loads) {
-      const int offset = (round + 1) * kRound + i * kChunk;
-      if (lane % 2 == 0 && firstK + offset < depth)
-        prefetchLine(columns[g] + offset);
+    // A grid that starts all at once can ask for a second round, which waits in L2.
+    if (gridDim.x <= kSmallGrid) {
+      FOR_LANES(g, S.groups) FOR_LANES(i, S.loads) {
+        if (lane % 2 == 0 && firstK + kRound + i * kChunk < depth)
+          prefetchLine(columns[g] + kRound + i * kChunk);
+      }
     }
     awaitPreviousKernel();
   } else {
@@ -165,12 +167,7 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
   if (!finishes)
     return;
   auto total = [&](int column) {
-    auto sum = load<Form.width>(&partials[0][row][column]);
-    FOR_LANES(other, S.warps - 1) {
-      const auto part = load<Form.width>(&partials[other + 1][row][column]);
-      FOR_LANES(i, Form.width) sum[i] += part[i];
-    }
-    return sum;
+    return addUp<Form.width, S.warps>([&](int part) { return &partials[part][row][column]; });
   };
   if constexpr (Form.paired)
     epilogue.finish(batch, row, firstColumn + run, fetched, total(run), total(run + 8));

@@ -143,16 +143,6 @@ INLINE void fenceBarrierInit() {
   fenceAsyncProxy();
 }
 
-/// Stores two floats in another block's shared memory, and counts their bytes on its barrier. Both
-/// addresses come from `inBlock`.
-INLINE void sendPair(u32 to, u32 barrier, f32 first, f32 second) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
-          "r"(to),
-      "r"(barrier), "f"(first), "f"(second)
-      : "memory");
-}
-
 /// A position in a ring of buffers. A consumer waits on `full[stage]` with `parity`, and a producer
 /// on `empty[stage]` with `parity ^ 1`.
 template <int Stages>
@@ -235,6 +225,15 @@ INLINE void tmaStore(const TensorMap &map, u32 from, Index... at) {
 INLINE void bulkStore(void *to, u32 from, u32 bytes) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
                "r"(bytes)
+               : "memory");
+}
+
+/// Starts to copy contiguous bytes to the shared memory of block `rank`, and counts them on its
+/// `barrier`. This block must stay until they have arrived.
+INLINE void bulkSend(u32 rank, u32 to, u32 from, u32 bytes, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes"
+               " [%0], [%1], %2, [%3];" ::"r"(inBlock(to, rank)),
+               "r"(from), "r"(bytes), "r"(inBlock(barrier.address, rank))
                : "memory");
 }
 

@@ -15,18 +15,20 @@
 /// At most one of `clusterM`, `clusterN` and `splits` exceeds 1, and it is the cluster's size.
 struct HopperSchedule {
   int rows, columns; ///< Of a tile: 64 or 128, and a multiple of 16
-  int stages;
-  int clusterM = 1;        ///< Blocks, one below the other, that each load a part of B for all
-  int clusterN = 1;        ///< Blocks, side by side, that each load a part of A for all
-  int splits = 1;          ///< Blocks that each take a part of k, then add up a part of the rows
-  int finishers = 3;       ///< Warps
+  /// Fewer than `rows` if m is. The others are multiplied from whatever follows, and dropped.
+  int loadedRows;
+  int layers;        ///< In one step. Narrow tiles take several, to pay less often for a barrier.
+  int stages;        ///< Steps that the ring holds
+  int clusterM = 1;  ///< Blocks, one below the other, that each load a part of B for all
+  int clusterN = 1;  ///< Blocks, side by side, that each load a part of A for all
+  int splits = 1;    ///< Blocks that each take a part of k, then add up a part of the rows
+  int finishers = 3; ///< Warps
   bool persistent = false; ///< Otherwise the grid has a block for every tile and split
   bool roundSums = false;  ///< Sums wait for the epilogue in the operands' type, not in f32
-  int prefetchSteps = 0;   ///< Steps beyond the ring whose weights go to L2 ahead of the wait
 };
 
-/// The length along k of one step of the main loop.
-constexpr int kStepDepth = 64;
+/// The length along k of a layer: one row of the widest swizzle.
+constexpr int kLayerDepth = 64;
 
 /// An operand behind a tensor map, whose axes are k and m or n (swapped if `Transposed`), then the
 /// batch's. `inBatch(batch, use)` calls `use` with the batch's coordinates.
@@ -38,49 +40,39 @@ struct TmaOperand {
 
   /// A transposed tile is cut into panels whose rows each span one swizzle.
   template <int Extent>
-  static constexpr int kRowBytes = 2 * (Transposed ? lesser(Extent & -Extent, 64) : kStepDepth);
+  static constexpr int kRowBytes = 2 * (Transposed ? lesser(Extent & -Extent, 64) : kLayerDepth);
 
-  /// Calls `copy(offset, coordinates...)` for each box in one of a tile's `Parts` parts.
+  /// Loads this block's part of one layer of a tile, for the `Parts` blocks that share it.
   template <int Extent, int Parts>
-  INLINE void forBoxes(int batch, int first, int k, int part, auto copy) const {
+  INLINE void load(u32 to, Barrier full, int batch, int first, int k) const {
     constexpr int kBytes = kRowBytes<Extent>;
+    const int row = blockIdx.x % Parts * ((Transposed ? kLayerDepth : Extent) / Parts);
+    auto loadBox = [&](u32 box, auto... at) {
+      if constexpr (Parts == 1)
+        tmaLoad(box + row * kBytes, map, full, at...);
+      else
+        tmaMulticast(box + row * kBytes, map, full, (1 << Parts) - 1, at...);
+    };
     inBatch(batch, [&](auto... outer) {
       if constexpr (Transposed) {
-        const int row = part * (kStepDepth / Parts);
         FOR_LANES(panel, 2 * Extent / kBytes) {
-          copy((panel * kStepDepth + row) * kBytes, first + panel * kBytes / 2, k + row, outer...);
+          loadBox(to + panel * kLayerDepth * kBytes, first + panel * kBytes / 2, k + row, outer...);
         }
       } else {
-        const int row = part * (Extent / Parts);
-        copy(row * kBytes, k, first + row, outer...);
+        loadBox(to, k, first + row, outer...);
       }
     });
   }
 
-  /// Loads this block's part of a tile for the `Parts` blocks that share it.
-  template <int Extent, int Parts>
-  INLINE void load(u32 to, Barrier full, int batch, int first, int k) const {
-    forBoxes<Extent, Parts>(batch, first, k, blockIdx.x % Parts, [&](u32 offset, auto... at) {
-      if constexpr (Parts == 1)
-        tmaLoad(to + offset, map, full, at...);
-      else
-        tmaMulticast(to + offset, map, full, (1 << Parts) - 1, at...);
-    });
-  }
-
-  template <int Extent, int Parts>
-  INLINE void prefetch(int batch, int first, int k) const {
-    forBoxes<Extent, Parts>(batch, first, k, blockIdx.x % Parts,
-                            [&](u32, auto... at) { tmaPrefetch(map, at...); });
-  }
-
-  /// The descriptor of the `slice`th 16 of k.
   template <int Extent>
-  static INLINE u64 describe(u32 tile, int slice) {
+  static INLINE u64 describe(u32 tile) {
     constexpr int kBytes = kRowBytes<Extent>;
-    return advanceDescriptor(matrixDescriptor<kBytes>(tile, Transposed ? kStepDepth * kBytes : 16),
-                             slice * (Transposed ? 16 * kBytes : 32));
+    return matrixDescriptor<kBytes>(tile, Transposed ? kLayerDepth * kBytes : 16);
   }
+
+  /// From one 16 of k to the next.
+  template <int Extent>
+  static constexpr int kSliceBytes = Transposed ? 16 * kRowBytes<Extent> : 32;
 };
 
 template <bool Transposed, bool Constant, class InBatch>
@@ -96,18 +88,22 @@ class HopperGemm {
   static constexpr int kMultiplierWarps = S.rows / 16, kFinisherWarps = S.finishers;
   static_assert(S.splits == 1 || (kSharers == 1 && !S.persistent && !S.roundSums));
 
-  static constexpr u32 kBytesA = S.rows * kStepDepth * 2;
-  static constexpr u32 kStageBytes = kBytesA + S.columns * kStepDepth * 2;
-  static constexpr u32 kRingBytes = S.stages * kStageBytes;
+  static constexpr int kStepDepth = S.layers * kLayerDepth;
+  static constexpr int kOwnRows = S.rows / S.splits;
+  static_assert(kOwnRows % 16 == 0);
+
+  static constexpr u32 kRowBytes = 2 * kLayerDepth;
+  static constexpr u32 kBytesA = S.loadedRows * kRowBytes;
+  static constexpr u32 kLayerBytes = kBytesA + S.columns * kRowBytes;
+  static constexpr u32 kStageBytes = S.layers * kLayerBytes;
   /// The padding spreads a column of sums over the banks.
   static constexpr u32 kSumBytes = S.roundSums ? 2 : 4, kPitch = (S.columns + 8) * kSumBytes;
-  /// With one tile to a block and nothing arriving from others, the sums overwrite the ring.
-  static constexpr bool kSumsInRing = !S.persistent && S.splits == 1;
-  static constexpr u32 kSumsAt = kSumsInRing ? 0 : kRingBytes;
-  static constexpr u32 kSumsEnd = kSumsAt + S.rows * kPitch;
-  static constexpr u32 kBarriersAt = kSumsEnd > kRingBytes ? kSumsEnd : kRingBytes;
+  /// In a block with one tile, the multipliers write over the ring when they are done with it.
+  static constexpr u32 kRingBytes =
+      greater(S.stages * kStageBytes + (S.rows - S.loadedRows) * kRowBytes, S.rows *kPitch);
+  static constexpr u32 kSumsAt = S.persistent || S.splits > 1 ? kRingBytes : 0;
+  static constexpr u32 kBarriersAt = greater(kRingBytes, kSumsAt + S.rows * kPitch);
   static_assert(1024 + kBarriersAt + 8 * (2 * S.stages + 2) <= SharedBytes);
-  static constexpr int kOwnRows = S.rows / S.splits;
 
   using Sums = f32[S.columns / 2];
 
@@ -132,15 +128,27 @@ class HopperGemm {
             lesser(n - column, S.columns)};
   }
 
+  /// TMA is several times slower outside a tensor than inside, so a tile that hangs over the edge
+  /// is computed this much earlier, where it overlaps its neighbour. Multiples of 8 stay aligned.
+  static INLINE int overlap(int first, int inside, int extent) {
+    return lesser(first, extent - inside) & ~7;
+  }
+  static INLINE int rowOverlap(TilePlace<int> at) {
+    return S.splits > 1 ? 0 : overlap(at.m, at.rows, S.rows);
+  }
+  static INLINE int columnOverlap(TilePlace<int> at) {
+    return overlap(at.n, at.columns, S.columns);
+  }
+
   INLINE void initBarriers() const {
     FOR_LANES(stage, S.stages) {
       full[stage].init(1);
       empty[stage].init(kMultiplierWarps * kSharers);
     }
-    sumsFull.init(S.splits > 1 ? 1 : 32 * kMultiplierWarps);
+    sumsFull.init(32 * kOwnRows / 16 + (S.splits > 1));
     sumsEmpty.init(32 * kFinisherWarps);
     if constexpr (S.splits > 1)
-      sumsFull.arriveExpecting(S.rows * S.columns * kSumBytes);
+      sumsFull.arriveExpecting((S.rows - kOwnRows) * kPitch);
     fenceBarrierInit();
   }
 
@@ -148,12 +156,16 @@ class HopperGemm {
   INLINE void loadTiles(const A &a, const B &b) const {
     TilePlace<int> at = place(firstTile());
     auto loadStep = [&](u32 stage, int step, bool weights, bool others) {
-      const u32 to = ring + stage * kStageBytes;
-      const int k = step * kStepDepth;
-      if (A::kConstant ? weights : others)
-        a.template load<S.rows, S.clusterN>(to, full[stage], at.batch, at.m, k);
-      if (B::kConstant ? weights : others)
-        b.template load<S.columns, S.clusterM>(to + kBytesA, full[stage], at.batch, at.n, k);
+      FOR_LANES(layer, S.layers) {
+        const u32 to = ring + stage * kStageBytes + layer * kLayerBytes;
+        const int k = step * kStepDepth + layer * kLayerDepth;
+        if (A::kConstant ? weights : others)
+          a.template load<S.loadedRows, S.clusterN>(to, full[stage], at.batch,
+                                                    at.m - rowOverlap(at), k);
+        if (B::kConstant ? weights : others)
+          b.template load<S.columns, S.clusterM>(to + kBytesA, full[stage], at.batch,
+                                                 at.n - columnOverlap(at), k);
+      }
     };
 
     // Weights fill the ring while the previous kernel still runs.
@@ -162,12 +174,6 @@ class HopperGemm {
     for (int stage = 0; stage < early; ++stage) {
       full[stage].arriveExpecting(kStageBytes);
       loadStep(stage, firstStep + stage, true, false);
-    }
-    if (B::kConstant && S.prefetchSteps > 0 && at.m == 0) {
-      const int end = lesser(endStep, firstStep + early + S.prefetchSteps);
-#pragma unroll 1
-      for (int step = firstStep + early; step < end; ++step)
-        b.template prefetch<S.columns, S.clusterM>(at.batch, at.n, step * kStepDepth);
     }
     awaitPreviousKernel();
 #pragma unroll 1
@@ -211,13 +217,16 @@ class HopperGemm {
 #pragma unroll 1
     for (int step = firstStep; step < endStep; ++step, slot.advance()) {
       const u32 stage = ring + slot.stage * kStageBytes;
-      const u32 ownRows = stage + warp / 4 * 64 * kStepDepth * 2;
+      const u64 tileA = A::template describe<S.rows>(stage + warp / 4 * 64 * kRowBytes);
+      const u64 tileB = B::template describe<S.columns>(stage + kBytesA);
       full[slot.stage].wait(slot.parity);
       wgmmaFence();
-      FOR_LANES(slice, kStepDepth / 16) {
+      FOR_LANES(layer, S.layers) FOR_LANES(slice, kLayerDepth / 16) {
+        const u32 offset = layer * kLayerBytes;
         wgmma<Half, A::kTransposed, B::kTransposed>(
-            d, A::template describe<S.rows>(ownRows, slice),
-            B::template describe<S.columns>(stage + kBytesA, slice), slice > 0 || step > firstStep);
+            d, advanceDescriptor(tileA, offset + slice * A::template kSliceBytes<S.rows>),
+            advanceDescriptor(tileB, offset + slice * B::template kSliceBytes<S.columns>),
+            layer > 0 || slice > 0 || step > firstStep);
       }
       wgmmaCommit();
       wgmmaWait<1>();
@@ -230,49 +239,46 @@ class HopperGemm {
     release(previous);
   }
 
-  INLINE void storeSums(const Sums &d) const {
+  /// Stores the warp's 16 rows.
+  INLINE void storeSums(const Sums &d, u32 rows) const {
     if constexpr (S.roundSums) {
-      const u32 to = sums + (16 * warp + lane % 16) * kPitch + lane / 16 * 16;
+      const u32 to = rows + lane % 16 * kPitch + lane / 16 * 16;
       FOR_LANES(j, S.columns / 16) {
         const f32 *v = d + 8 * j;
         storeMatrices(to + 32 * j, pack<Half>(v[0], v[1]), pack<Half>(v[2], v[3]),
                       pack<Half>(v[4], v[5]), pack<Half>(v[6], v[7]));
       }
     } else {
-      f32 *to = sharedPointer<f32>(sums + (16 * warp + lane / 4) * kPitch + lane % 4 * 8);
+      const u32 to = rows + lane / 4 * kPitch + lane % 4 * 8;
       FOR_LANES(j, S.columns / 8) FOR_LANES(h, 2) {
-        store(to + 2 * h * kPitch + 8 * j, Vec<f32, 2>{d[4 * j + 2 * h], d[4 * j + 2 * h + 1]});
+        store(sharedPointer<f32>(to + 8 * h * kPitch + 32 * j),
+              Vec<f32, 2>{d[4 * j + 2 * h], d[4 * j + 2 * h + 1]});
       }
     }
-    sumsFull.arrive();
   }
 
-  /// Sends each row of partial sums to the block that owns it, which has a slab for every sender.
-  INLINE void sendSums(const Sums &d) const {
-    FOR_LANES(h, 2) {
-      const u32 row = 16 * warp + 8 * h + lane / 4, owner = row / kOwnRows;
-      const u32 slabRow = blockIdx.x % S.splits * kOwnRows + row % kOwnRows;
-      const u32 to = inBlock(sums + slabRow * kPitch + lane % 4 * 8, owner);
-      const u32 barrier = inBlock(sumsFull.address, owner);
-      FOR_LANES(j, S.columns / 8) {
-        sendPair(to + 32 * j, barrier, d[4 * j + 2 * h], d[4 * j + 2 * h + 1]);
-      }
-    }
+  /// Hands the warp's rows to the block that finishes them, which has a slab for every split.
+  INLINE void deliverSums(const Sums &d) const {
+    const u32 split = blockIdx.x % S.splits, owner = 16 * u32(warp) / kOwnRows;
+    const u32 to = sums + (split * kOwnRows + 16 * u32(warp) % kOwnRows) * kPitch;
+    const u32 outbox = ring + 16 * warp * kPitch;
+    const bool own = S.splits == 1 || owner == split;
+    storeSums(d, own ? to : outbox);
+    if (own)
+      return sumsFull.arrive();
+    fenceAsyncProxy();
+    __syncwarp();
+    if (electOne())
+      bulkSend(owner, to, outbox, 16 * kPitch, sumsFull);
   }
 
   INLINE auto readSums(int row, int column) const {
     const u32 at = sums + row * kPitch + column * kSumBytes;
-    if constexpr (S.roundSums) {
+    if constexpr (S.roundSums)
       return load<Form.width>(sharedPointer<Half>(at));
-    } else {
-      auto total = load<Form.width>(sharedPointer<f32>(at));
-      FOR_LANES(other, S.splits - 1) {
-        const auto part =
-            load<Form.width>(sharedPointer<f32>(at + (other + 1) * kOwnRows * kPitch));
-        FOR_LANES(i, Form.width) total[i] += part[i];
-      }
-      return total;
-    }
+    else
+      return addUp<Form.width, S.splits>(
+          [&](int split) { return sharedPointer<f32>(at + split * kOwnRows * kPitch); });
   }
 
   /// A position in the block's list of tiles, with the parity of its phase of `sumsFull`.
@@ -289,12 +295,9 @@ class HopperGemm {
       multiplyTile<A, B>(d, slot);
       if constexpr (S.persistent)
         sumsEmpty.wait(turn.parity ^ 1);
-      else if constexpr (kSumsInRing)
-        syncNamed(1, 32 * kMultiplierWarps);
-      if constexpr (S.splits > 1)
-        sendSums(d);
       else
-        storeSums(d);
+        syncNamed(1, 32 * kMultiplierWarps);
+      deliverSums(d);
       if (nextTile(turn.tile) >= tiles)
         return turn;
     }
@@ -307,19 +310,23 @@ class HopperGemm {
     for (;; turn = {nextTile(turn.tile), turn.parity ^ 1}) {
       const bool last = nextTile(turn.tile) >= tiles;
       TilePlace<int> at = place(turn.tile);
+      const int top = rowOverlap(at), left = columnOverlap(at);
       const int skipped = blockIdx.x % S.splits * kOwnRows;
       at.m += skipped;
       at.rows = lesser(at.rows - skipped, kOwnRows);
       auto awaitSums = [&] { sumsFull.wait(turn.parity); };
       finishTile<f32, kOwnRows, S.columns, Form>(
           epilogue, at, rank, last ? kWarps : kFinisherWarps, awaitSums,
-          [&](int row, int column) { return readSums(row, column); });
-      // A thread with nothing to finish must neither run a phase ahead, nor let the block end while
-      // sums are on their way to it.
-      awaitSums();
+          [&](int row, int column) { return readSums(top + row, left + column); });
+      awaitSums(); // Even a thread with nothing to finish must not run a phase ahead
       if (last)
-        return;
+        break;
       sumsEmpty.arrive();
+    }
+    // Only its receiver knows when an outbox has been read.
+    if constexpr (S.splits > 1) {
+      arriveCluster();
+      waitCluster();
     }
   }
 

@@ -1,8 +1,7 @@
 // The matrix product for any type, strides and GPU. Eight warps compute one square tile: 16-bit
 // floats with mma.sync, and the other types with multiply-adds in the accumulation type.
 //
-// Operands pass through registers into one of two buffers in shared memory, while the other is
-// being multiplied.
+// Operands arrive in a ring of buffers in shared memory, a few steps ahead of their use.
 
 #pragma once
 
@@ -10,6 +9,7 @@
 #include "GemmOperands.cuh"
 
 constexpr int kTiledThreads = 256;
+constexpr int kTiledStages = 4;
 
 /// How neighbouring threads read an operand.
 struct TiledAccess {
@@ -23,6 +23,26 @@ struct TiledSchedule {
   TiledAccess a, b;
 };
 
+/// Starts to copy 4, 8 or 16 bytes from global to shared memory, or zeros unless `inside`.
+template <int Bytes>
+INLINE void copyAsync(void *to, const void *from, bool inside) {
+  const u32 address = __cvta_generic_to_shared(to), size = inside ? Bytes : 0;
+  if constexpr (Bytes == 16)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(size));
+  else
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(Bytes), "r"(size));
+}
+
+INLINE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's groups of copies are still running.
+template <int Pending>
+INLINE void awaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
 /// One thread's share of one step of an operand.
 template <class T, TiledSchedule S, TiledAccess Access>
 class TileShare {
@@ -31,6 +51,9 @@ class TileShare {
   static constexpr int kCount = S.size * S.depth / Access.vector / kTiledThreads;
   static constexpr int kRowStep = Access.alongK ? kLinesAtOnce : 0;
   static constexpr int kDepthStep = Access.alongK ? 0 : kLinesAtOnce;
+  /// Pieces too small for `copyAsync` pass through registers.
+  static constexpr int kBytes = Access.vector * sizeof(T);
+  static constexpr bool kAsync = kBytes >= 4;
   static_assert(kCount > 0);
 
   const int line = threadIdx.x / kInLine, inLine = threadIdx.x % kInLine * Access.vector;
@@ -47,49 +70,54 @@ public:
         next(operand.start(batch) + (firstRow + row) * operand.rowStride +
              k * operand.depthStride) {}
 
-  /// Loads the next step, of which `depth` is inside the operand. The rest reads as zero.
-  INLINE void loadStep(int depth) {
+  /// Starts on the next step, of which `depth` is inside the operand. The rest reads as zero.
+  INLINE void start(auto &buffer, int depth) {
     FOR_LANES(i, kCount) {
-      values[i] = {};
-      if (row + i * kRowStep < rows && k + i * kDepthStep < depth)
-        values[i] = load<Access.vector>(next + i * stride);
+      const bool inside = row + i * kRowStep < rows && k + i * kDepthStep < depth;
+      if constexpr (kAsync)
+        copyAsync<kBytes>(buffer.at(row + i * kRowStep, k + i * kDepthStep), next + i * stride,
+                          inside);
+      else
+        values[i] = inside ? load<Access.vector>(next + i * stride) : Vec<T, Access.vector>{};
     }
     next += stepStride;
   }
 
-  INLINE void putIn(auto &buffer) const {
-    FOR_LANES(i, kCount) buffer.put(row + i * kRowStep, k + i * kDepthStep, values[i]);
+  INLINE void complete(auto &buffer) const {
+    if constexpr (!kAsync)
+      FOR_LANES(i, kCount) store(buffer.at(row + i * kRowStep, k + i * kDepthStep), values[i]);
   }
 };
 
-/// Threads form a 16 x 16 grid, and each holds runs of up to 4 x 4 sums, spread over the tile.
+/// Threads form a square grid, and each holds runs of up to 4 x 4 sums, spread over the tile. The
+/// smallest tile has too few runs for all threads, so four grids each take a part of every step.
 template <class T, class Acc, TiledSchedule S, bool OnTensorCores = isHalf<T>>
 class TileSums {
-  static constexpr int kSide = S.size / 16, kRun = lesser<int>(kSide, 16 / sizeof(Acc));
-  static constexpr int kRuns = kSide / kRun;
-  const int top = (threadIdx.x / 64 * 4 + threadIdx.x % 32 / 8) * kRun;
-  const int left = (threadIdx.x / 32 % 2 * 8 + threadIdx.x % 8) * kRun;
+  static constexpr int kGrid = lesser(S.size / 4, 16), kSide = S.size / kGrid;
+  static constexpr int kRun = 16 / sizeof(Acc), kRuns = kSide / kRun;
+  const int part = threadIdx.x / (kGrid * kGrid), member = threadIdx.x % (kGrid * kGrid);
+  const int top = (member / (4 * kGrid) * 4 + member % 32 / 8) * kRun;
+  const int left = (member / 32 % (kGrid / 8) * 8 + member % 8) * kRun;
   Vec<Acc, kRun> sums[kSide][kRuns] = {};
 
 public:
+  static constexpr int kParts = kTiledThreads / (kGrid * kGrid);
+
   template <TiledAccess Access>
   struct alignas(16) Buffer {
-    Acc values[S.depth][S.size + 4];
+    static_assert(!Access.alongK || Access.vector == 1);
+    T values[S.depth][S.size + 16 / sizeof(T)];
 
-    INLINE void put(int row, int k, Vec<T, Access.vector> run) {
-      if constexpr (Access.alongK)
-        FOR_LANES(i, Access.vector) values[k + i][row] = convert<Acc>(run[i]);
-      else
-        store(&values[k][row], convert<Acc>(run));
-    }
+    INLINE T *at(int row, int k) { return &values[k][row]; }
   };
 
   INLINE void add(const auto &a, const auto &b) {
-    FOR_LANES(k, S.depth) {
+    FOR_LANES(inPart, S.depth / kParts) {
+      const int k = kParts == 1 ? inPart : inPart * kParts + part;
       Vec<Acc, kRun> down[kRuns], across[kRuns];
       FOR_LANES(r, kRuns) {
-        down[r] = load<kRun>(&a.values[k][top + 16 * kRun * r]);
-        across[r] = load<kRun>(&b.values[k][left + 16 * kRun * r]);
+        down[r] = convert<Acc>(load<kRun>(&a.values[k][top + kGrid * kRun * r]));
+        across[r] = convert<Acc>(load<kRun>(&b.values[k][left + kGrid * kRun * r]));
       }
       FOR_LANES(i, kSide) FOR_LANES(r, kRuns) FOR_LANES(j, kRun) {
         sums[i][r][j] += down[i / kRun][i % kRun] * across[r][j];
@@ -97,9 +125,10 @@ public:
     }
   }
 
-  INLINE void write(auto &tile) const {
+  INLINE void write(auto &parts) const {
     FOR_LANES(i, kSide) FOR_LANES(r, kRuns) {
-      store(&tile[top + i / kRun * 16 * kRun + i % kRun][left + 16 * kRun * r], sums[i][r]);
+      store(&parts[part][top + i / kRun * kGrid * kRun + i % kRun][left + kGrid * kRun * r],
+            sums[i][r]);
     }
   }
 };
@@ -112,14 +141,14 @@ class TileSums<T, f32, S, true> {
   f32 sums[kDown][2 * kAcross][4] = {};
 
 public:
+  static constexpr int kParts = 1;
+
   /// It keeps the operand's own orientation, since ldmatrix can transpose.
   template <TiledAccess Access>
   struct alignas(16) Buffer {
     T values[Access.alongK ? S.size : S.depth][(Access.alongK ? S.depth : S.size) + 8];
 
-    INLINE void put(int row, int k, Vec<T, Access.vector> run) {
-      store(Access.alongK ? &values[row][k] : &values[k][row], run);
-    }
+    INLINE T *at(int row, int k) { return Access.alongK ? &values[row][k] : &values[k][row]; }
 
     /// A block of 16 x 16, as `warpMma` takes its A.
     INLINE void get(int row, int k, u32 (&m)[4]) const {
@@ -153,10 +182,10 @@ public:
     }
   }
 
-  INLINE void write(auto &tile) const {
+  INLINE void write(auto &parts) const {
     const int row = top + threadIdx.x % 32 / 4, column = left + threadIdx.x % 4 * 2;
     FOR_LANES(i, kDown) FOR_LANES(j, 2 * kAcross) FOR_LANES(h, 2) {
-      store(&tile[row + 16 * i + 8 * h][column + 8 * j],
+      store(&parts[0][row + 16 * i + 8 * h][column + 8 * j],
             Vec<f32, 2>{sums[i][j][2 * h], sums[i][j][2 * h + 1]});
     }
   }
@@ -170,8 +199,8 @@ INLINE void tiledGemm(GemmShape shape, const auto &a, const auto &b, const auto 
     struct {
       typename Sums::template Buffer<S.a> a;
       typename Sums::template Buffer<S.b> b;
-    } steps[2];
-    Acc tile[S.size][S.size + 8];
+    } ring[kTiledStages];
+    Acc parts[Sums::kParts][S.size][S.size + 8];
   };
   static_assert(sizeof(Shared) <= SharedBytes);
   extern __shared__ Vec<u32, 4> tiledShared[];
@@ -184,32 +213,46 @@ INLINE void tiledGemm(GemmShape shape, const auto &a, const auto &b, const auto 
                             int(lesser<i64>(shape.n - n, S.size))};
   TileShare<T, S, S.a> shareA(a, tile.batch, m, tile.rows);
   TileShare<T, S, S.b> shareB(b, tile.batch, n, tile.columns);
-  auto loadStep = [&](i64 k) {
-    const int depth = shape.k % S.depth == 0 ? S.depth : lesser<i64>(shape.k - k, S.depth);
-    shareA.loadStep(depth);
-    shareB.loadStep(depth);
+  const u32 steps = divideUp(shape.k, S.depth);
+  // Loads a step, if there is such a one, around other work.
+  auto loadStep = [&](u32 step, auto meanwhile) {
+    auto &buffers = shared.ring[step % kTiledStages];
+    if (step < steps) {
+      const int depth =
+          shape.k % S.depth == 0 ? S.depth : lesser<i64>(shape.k - i64(step) * S.depth, S.depth);
+      shareA.start(buffers.a, depth);
+      shareB.start(buffers.b, depth);
+    }
+    commitCopies();
+    meanwhile();
+    if (step < steps) {
+      shareA.complete(buffers.a);
+      shareB.complete(buffers.b);
+    }
   };
 
-  releaseNextKernel();
   awaitPreviousKernel();
-  Sums sums;
-  if (shape.k > 0)
-    loadStep(0);
 #pragma unroll 1
-  for (i64 k = 0; k < shape.k; k += S.depth) {
-    auto &step = shared.steps[u32(k) / S.depth % 2];
-    shareA.putIn(step.a);
-    shareB.putIn(step.b);
+  for (u32 step = 0; step < kTiledStages - 1; ++step)
+    loadStep(step, [] {});
+  Sums sums;
+#pragma unroll 1
+  for (u32 step = 0; step < steps; ++step) {
+    awaitCopies<kTiledStages - 2>();
     __syncthreads();
-    if (k + S.depth < shape.k)
-      loadStep(k + S.depth);
-    sums.add(step.a, step.b);
+    const auto &buffers = shared.ring[step % kTiledStages];
+    loadStep(step + kTiledStages - 1, [&] { sums.add(buffers.a, buffers.b); });
   }
 
+  // Any earlier, and waiting blocks would crowd those that follow onto a few processors.
+  releaseNextKernel();
   __syncthreads();
-  sums.write(shared.tile);
+  sums.write(shared.parts);
   __syncthreads();
   finishTile<Acc, S.size, S.size, Form>(
       epilogue, tile, threadIdx.x / 32, kTiledThreads / 32, [] {},
-      [&](int row, int column) { return load<Form.width>(&shared.tile[row][column]); });
+      [&](int row, int column) {
+        return addUp<Form.width, Sums::kParts>(
+            [&](int part) { return &shared.parts[part][row][column]; });
+      });
 }
