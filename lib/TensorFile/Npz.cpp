@@ -56,9 +56,12 @@ struct MemoryFile {
 Expected<HostTensor> readMember(unzFile zip) {
   unz_file_info64 info;
   std::string name(UINT16_MAX + 1, '\0');
-  if (unzGetCurrentFileInfo64(zip, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) ||
-      unzOpenCurrentFile(zip))
-    return malformed("the zip archive is damaged, or not compressed with deflate");
+  if (unzGetCurrentFileInfo64(zip, &info, name.data(), name.size(), nullptr, 0, nullptr, 0))
+    return malformed("the zip archive is damaged");
+  // Some releases of minizip hand back the marker that stands for a 64-bit size or offset.
+  if (info.uncompressed_size == UINT32_MAX || unzOpenCurrentFile(zip))
+    return malformed("the zip archive is damaged, not compressed with deflate, or too large; "
+                     "use .safetensors for more than 2 GiB");
   name.resize(info.size_filename);
 
   // Memory grows with what is really there, not with the size that the archive claims.

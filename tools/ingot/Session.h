@@ -30,6 +30,7 @@ public:
   Session(const Session &) = delete;
   ~Session();
 
+  ingot_model *handle() const { return model; }
   const ingot_model_info &info() const { return *api->info; }
   const ingot_entry_info &entry() const { return *chosen; }
   llvm::ArrayRef<const ingot_tensor_info *> inputInfos() const {
@@ -38,6 +39,9 @@ public:
 
   /// The entry's inputs in order, from the files in `sources`. Other tensors there are ignored.
   llvm::Expected<std::vector<HostTensor>> readInputs(llvm::ArrayRef<std::string> sources) const;
+
+  /// Generates the entry's inputs. Each of `shapes` is NAME=SIZES, as in ids=8x128.
+  llvm::Expected<std::vector<HostTensor>> makeInputs(llvm::ArrayRef<std::string> shapes) const;
 
   /// Checks the inputs, copies them to the model's device, and makes room for the outputs.
   llvm::Error bind(std::vector<HostTensor> tensors);
