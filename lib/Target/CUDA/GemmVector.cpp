@@ -19,6 +19,17 @@ struct Schedule {
 /// The length along k that one load of a warp covers.
 int chunkLength(DType dtype) { return 64 / byteSize(dtype); }
 
+/// The shared memory that a prologue fills.
+int64_t computedBytes(const GemmProblem &problem) {
+  return (problem.m * problem.k).offset() * byteSize(problem.a.dtype);
+}
+
+/// Every block computes all of A, one row after another. That must cost less than a launch, and
+/// leave room for several blocks on a processor.
+bool affordsPrologue(const GemmProblem &problem) {
+  return problem.m.offset() <= 2 && computedBytes(problem) <= 32 * 1024;
+}
+
 double estimate(const GemmProblem &problem, const Gpu &gpu, const Schedule &schedule) {
   constexpr double kLaunch = 1.2, kRoundLatency = 0.6;
   const TypicalSizes sizes(problem);
@@ -42,6 +53,14 @@ Candidate describe(const GemmProblem &problem, const Schedule &schedule) {
                              sym::ceilDiv(problem.n, 8 * schedule.groups);
   candidate.launch.threads = 32 * schedule.warps;
 
+  std::string a;
+  if (problem.prologue) {
+    candidate.launch.sharedBytes = computedBytes(problem);
+    a = formatv("computedOperand<{0}>(prologue, {1})", spell(dtype), spell(problem.k));
+  } else {
+    a = spellStridedOperand(problem, {problem.a, problem.m, problem.k});
+  }
+
   llvm::raw_string_ostream call(candidate.call);
   call << formatv("constexpr GemvSchedule schedule{{.rows = {0}, .groups = {1}, .warps = {2}, "
                   ".loads = {3},\n    .constant = {4}};\n",
@@ -49,8 +68,7 @@ Candidate describe(const GemmProblem &problem, const Schedule &schedule) {
                   problem.b.constant)
        << spellEpilogueForm(problem, 1)
        << formatv("gemv<{0}, {1}, schedule, form>({2},\n    {3},\n    {4}, epilogue);\n",
-                  spell(dtype), spell(accumulatorType(dtype)), spellShape(problem),
-                  spellStridedOperand(problem, {problem.a, problem.m, problem.k}),
+                  spell(dtype), spell(accumulatorType(dtype)), spellShape(problem), a,
                   spellStridedOperand(problem, {problem.b, problem.n, problem.k}));
   return candidate;
 }
@@ -61,15 +79,18 @@ void addGemvSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Es
   const DType dtype = problem.a.dtype;
   const int64_t rows = problem.m.range().max, unit = 16 / byteSize(dtype);
   if (!isFloat(dtype) || rows < 1 || rows > (isHalf(dtype) ? 16 : 8) || problem.k.range().min < 1 ||
-      !Matrix(problem.a, problem.m, problem.k).vectorizesAlong(true, unit) ||
       !Matrix(problem.b, problem.n, problem.k).vectorizesAlong(true, unit))
+    return;
+  if (problem.prologue ? !affordsPrologue(problem)
+                       : !Matrix(problem.a, problem.m, problem.k).vectorizesAlong(true, unit))
     return;
 
   const int64_t chunks = llvm::divideCeil(TypicalSizes(problem).k, chunkLength(dtype));
   for (int groups : {1, 2}) {
     for (int warps : {8, 4, 16}) {
       const int runs = rows * (problem.paired ? 8 : 8 * groups) / problem.width;
-      if ((problem.paired && groups != 2) || runs > 32 * warps)
+      if ((problem.paired && groups != 2) || runs > 32 * warps ||
+          (problem.prologue && 32 * warps != kPrologueTeam))
         continue;
       // Rounds of equal length, each with as many loads as registers allow.
       const int64_t most = isHalf(dtype) || rows <= 2 ? 8 / groups : 2;

@@ -87,6 +87,31 @@ struct GemvSums<T, f32, Rows, true> {
   }
 };
 
+/// An A that each block computes for itself, into dynamic shared memory; see Templates.h.
+template <class T, class Prologue>
+struct ComputedOperand {
+  const Prologue &prologue;
+  i64 rowStride;
+
+  INLINE T *start(u32) const {
+    extern __shared__ Vec<u32, 4> computedRows[];
+    return reinterpret_cast<T *>(computedRows);
+  }
+
+  INLINE void compute(int rows) const {
+#pragma unroll 1
+    for (int row = 0; row < rows; ++row) {
+      prologue(row, threadIdx.x, start(0) + row * rowStride);
+      __syncthreads();
+    }
+  }
+};
+
+template <class T, class Prologue>
+INLINE ComputedOperand<T, Prologue> computedOperand(const Prologue &prologue, i64 depth) {
+  return {prologue, depth};
+}
+
 /// The grid has a block for each batch and `8 * S.groups` columns.
 template <class T, class Acc, GemvSchedule S, EpilogueForm Form, class Epilogue>
 INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &epilogue) {
@@ -144,6 +169,8 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
   typename Epilogue::Fetched fetched;
   if (finishes)
     fetched = epilogue.fetch(batch, row, firstColumn + run);
+  if constexpr (requires { a.compute(m); })
+    a.compute(m);
 
   Sums sums[S.groups];
 #pragma unroll 1
