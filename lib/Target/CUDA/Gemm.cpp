@@ -4,8 +4,10 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
+#include <cmath>
 
 using llvm::formatv;
 
@@ -24,7 +26,25 @@ static int64_t typical(sym::Expr size) {
 
 TypicalSizes::TypicalSizes(const GemmProblem &problem)
     : batches(typical(sym::product(problem.batch))), m(typical(problem.m)), n(typical(problem.n)),
-      k(typical(problem.k)) {}
+      k(typical(problem.k)),
+      groups(problem.groups ? std::clamp<int64_t>(problem.groups->count, 1, m) : 0) {}
+
+double TypicalSizes::tilesDown(int rows) const {
+  if (groups == 0)
+    return llvm::divideCeil(m, rows);
+  // Groups differ in size, so an average one that just fills its tiles says nothing good.
+  const double average = double(m) / groups / rows;
+  return groups * (std::ceil(0.75 * average) + std::ceil(1.25 * average)) / 2;
+}
+
+sym::Expr tilesDown(const GemmProblem &problem, int rows) {
+  const sym::Expr dense = sym::ceilDiv(problem.m, rows);
+  return problem.groups ? sym::min(dense + problem.groups->count, problem.m) : dense;
+}
+
+int groupTableBytes(const GemmProblem &problem) {
+  return problem.groups ? llvm::alignTo(8 * (problem.groups->count + 2), 128) : 0;
+}
 
 Matrix::Matrix(const Strided &operand, sym::Expr rows, sym::Expr depth)
     : operand(operand), rows(rows), depth(depth), rowStride(operand.strides.end()[-2]),
@@ -45,6 +65,8 @@ bool Matrix::vectorizesAlong(bool k, int64_t elements) const {
 }
 
 llvm::SmallVector<BatchAxis> batchAxes(const GemmProblem &problem, const Strided &operand) {
+  if (problem.groups && operand.strides.size() == 3 && operand.strides[0] != 0)
+    return {{problem.groups->count, operand.strides[0], "batch"}};
   llvm::SmallVector<BatchAxis> axes;
   sym::Expr inner = 1;
   for (int axis = problem.batch.size() - 1; axis >= 0; --axis) {
@@ -71,10 +93,15 @@ double memoryMicroseconds(const GemmProblem &problem) {
   auto elements = [&](const Strided &operand, int64_t rows) {
     double count = double(rows) * sizes.k;
     for (const BatchAxis &axis : batchAxes(problem, operand))
-      count *= typical(axis.size);
+      count *= problem.groups ? sizes.groups : typical(axis.size);
     return count;
   };
-  const double operands = elements(problem.a, sizes.m) + elements(problem.b, sizes.n);
+  const std::optional<Patches> &patches = problem.patches;
+  double a = elements(problem.a, sizes.m);
+  if (patches)
+    a = std::min<double>(
+        a, typical(patches->images * sym::product(patches->input) * patches->channels));
+  const double operands = a + elements(problem.b, sizes.n);
   const double results = double(sizes.batches) * sizes.m * sizes.n;
   return (operands * byteSize(problem.a.dtype) +
           results * (problem.fetchedBytes + problem.storedBytes)) /
@@ -85,7 +112,21 @@ DType accumulatorType(DType operand) {
   return isFloat(operand) ? computeType(operand) : DType::I64;
 }
 
+std::string spellPatches(const Patches &patches) {
+  auto axis = [&](int i) -> std::string {
+    return formatv("{{.input = int({0}), .output = int({1}), .window = {2}, .stride = {3}, "
+                   ".padding = {4}, .dilation = {5}}",
+                   spell(patches.input[i]), spell(patches.output[i]), patches.window[i],
+                   patches.strides[i], patches.padding[i], patches.dilation[i]);
+  };
+  return formatv("const Patches patches{{.channels = int({0}),\n    .y = {1},\n    .x = {2}};\n",
+                 spell(patches.channels), axis(0), axis(1));
+}
+
 std::string spellShape(const GemmProblem &problem) {
+  if (problem.groups)
+    return formatv("GroupedShape<{0}>{{{1}, {2}, {3}, {4}}", problem.groups->count,
+                   problem.groups->ends, spell(problem.m), spell(problem.n), spell(problem.k));
   return formatv("GemmShape{{{0}, {1}, {2}, {3}}", spell(sym::product(problem.batch)),
                  spell(problem.m), spell(problem.n), spell(problem.k));
 }
@@ -109,9 +150,15 @@ std::string spellStridedOperand(const GemmProblem &problem, const Matrix &matrix
 
 std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu) {
   std::vector<gemm::Estimate> estimates;
-  gemm::addGemvSchedules(problem, gpu, estimates);
-  gemm::addHopperSchedules(problem, gpu, estimates);
-  gemm::addTiledSchedules(problem, gpu, estimates);
+  constexpr int64_t kMostGroups = 2048; // Their table must fit in shared memory
+  if (problem.groups && problem.groups->count > kMostGroups)
+    return {};
+  if (!problem.groups && !problem.patches)
+    gemm::addGemvSchedules(problem, gpu, estimates);
+  if (!problem.prologue) {
+    gemm::addHopperSchedules(problem, gpu, estimates);
+    gemm::addTiledSchedules(problem, gpu, estimates);
+  }
   llvm::sort(estimates, [](const gemm::Estimate &a, const gemm::Estimate &b) {
     return std::tie(a.microseconds, a.candidate.name) < std::tie(b.microseconds, b.candidate.name);
   });

@@ -1,9 +1,8 @@
 // The schedules of kernels/HopperGemm.cuh, and their cost model. docs/gemm.md says how its
 // constants were measured.
 
-#include "GemmSchedules.h"
+#include "GemmTma.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -15,27 +14,8 @@ using llvm::formatv;
 namespace ingot::cuda::gemm {
 namespace {
 
-constexpr int kLayerDepth = 64;
 constexpr int kSharedBytes = 227 * 1024;
 constexpr int kFewestStages = 3, kMostStages = 16;
-
-/// An operand that TMA can address.
-struct TmaOperand {
-  Matrix matrix;
-  bool transposed;
-  llvm::SmallVector<BatchAxis> batch;
-};
-
-std::optional<TmaOperand> asTmaOperand(const GemmProblem &problem, const Matrix &matrix) {
-  llvm::SmallVector<BatchAxis> batch = batchAxes(problem, matrix.operand);
-  if (batch.size() > 3)
-    return std::nullopt;
-  if (matrix.alignedAlong(true, 8) && (matrix.rowStride != 0 || matrix.rows == 1))
-    return TmaOperand{matrix, false, batch};
-  if (matrix.alignedAlong(false, 8) && (matrix.depthStride != 0 || matrix.depth == 1))
-    return TmaOperand{matrix, true, batch};
-  return std::nullopt;
-}
 
 /// The fields of the kernel's HopperSchedule, and the depth of its EpilogueForm.
 struct Schedule {
@@ -46,11 +26,11 @@ struct Schedule {
 
   int warps() const { return rows / 16 + finishers + 1; }
   int cluster() const { return clusterM * clusterN * splits; }
-  int layerBytes() const { return (loadedRows + columns) * kLayerDepth * 2; }
+  int layerBytes() const { return (loadedRows + columns) * kLayerRowBytes; }
 
   int sharedBytes() const {
     const int sums = rows * (columns + 8) * (roundSums ? 2 : 4);
-    const int ring = stages * layers * layerBytes() + (rows - loadedRows) * kLayerDepth * 2;
+    const int ring = stages * layers * layerBytes() + (rows - loadedRows) * kLayerRowBytes;
     return 1024 + std::max(ring, sums) + (persistent || splits > 1 ? sums : 0) + 16 * (stages + 1);
   }
 
@@ -67,7 +47,8 @@ struct Schedule {
 class HopperSchedules {
 public:
   HopperSchedules(const GemmProblem &problem, const Gpu &gpu, TmaOperand a, TmaOperand b)
-      : problem(problem), gpu(gpu), a(std::move(a)), b(std::move(b)), sizes(problem) {}
+      : problem(problem), gpu(gpu), a(std::move(a)), b(std::move(b)), sizes(problem),
+        layerDepth(kLayerRowBytes / byteSize(problem.a.dtype)) {}
 
   void addAll(std::vector<Estimate> &to) const {
     auto add = [&](Schedule schedule) {
@@ -81,6 +62,10 @@ public:
         add({.rows = 128, .columns = columns, .clusterN = 2});
       }
     }
+    for (int columns : {192, 128, 64})
+      add({.rows = 192, .columns = columns});
+    for (int columns : {128, 64})
+      add({.rows = 256, .columns = columns});
     for (int columns : {256, 192, 128, 96, 64, 48, 32, 16})
       add({.rows = 64, .columns = columns});
     for (int columns : {128, 64, 32})
@@ -90,38 +75,41 @@ public:
 
 private:
   sym::Expr blocks(const Schedule &s) const {
-    return sym::product(problem.batch) * sym::ceilDiv(problem.m, s.rows * s.clusterM) *
+    return sym::product(problem.batch) * tilesDown(problem, s.rows * s.clusterM) *
            sym::ceilDiv(problem.n, s.columns * s.clusterN) * s.cluster();
   }
 
   double waves(const Schedule &s) const {
-    const double clusters = double(sizes.batches) * divideCeil(sizes.m, s.rows * s.clusterM) *
+    const double clusters = sizes.batches * sizes.tilesDown(s.rows * s.clusterM) *
                             divideCeil(sizes.n, s.columns * s.clusterN);
     return std::ceil(clusters / (gpu.processors / s.cluster()));
   }
 
   int64_t steps(const Schedule &s) const {
-    return divideCeil(sizes.k, kLayerDepth * s.layers * s.splits);
+    return divideCeil(sizes.k, layerDepth * s.layers * s.splits);
   }
 
   /// Fills in what follows from the tile and the cluster, or says that they cannot run the problem.
   bool complete(Schedule &s) const {
-    s.layers = s.rows == 64 && s.columns <= 128 && sizes.k >= 4 * kLayerDepth * s.splits ? 2 : 1;
-    if ((problem.paired && s.columns % 64 != 0) ||
-        problem.k.range().min <= kLayerDepth * s.layers * (s.splits - 1))
+    s.layers = s.rows == 64 && s.columns <= 128 && sizes.k >= 4 * layerDepth * s.splits ? 2 : 1;
+    if ((problem.paired && s.columns % 64 != 0) || (problem.groups && s.cluster() > 1) ||
+        (problem.patches && s.clusterN > 1) ||
+        problem.k.range().min <= layerDepth * s.layers * (s.splits - 1))
       return false;
     const int64_t mostRows = problem.m.range().max;
-    const bool fewRows = mostRows < s.rows && mostRows > 0 && !a.transposed && s.clusterN == 1;
+    const bool fewRows =
+        mostRows < s.rows && mostRows > 0 && a.kind == TmaOperand::AlongK && s.clusterN == 1;
     s.loadedRows = fewRows ? llvm::alignTo(mostRows, 8) : s.rows;
     s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
-    s.roundSums = problem.roundable && s.splits == 1 && s.rows * s.columns > 64 * 64;
-    // One or two for each of the four schedulers. Registers allow only 12 warps at the widest.
-    s.finishers = s.rows == 64 ? 4 : s.columns > 192 ? 3 : s.columns > 128 ? 4 : 8;
+    s.roundSums = problem.roundable && isHalf(problem.a.dtype) && s.splits == 1 &&
+                  s.rows * s.columns > 64 * 64;
+    // One or two for each of the four schedulers. The largest tiles leave registers for three.
+    s.finishers = s.rows == 64 ? 4 : s.columns > 192 || s.rows > 128 ? 3 : s.columns > 128 ? 4 : 8;
     s.depth = epilogueDepth(s);
 
     s.stages =
         s.persistent ? kMostStages : std::clamp<int64_t>(steps(s), kFewestStages, kMostStages);
-    while (s.sharedBytes() > kSharedBytes && s.stages >= kFewestStages)
+    while (s.sharedBytes() + groupTableBytes(problem) > kSharedBytes && s.stages >= kFewestStages)
       --s.stages;
     return s.stages >= kFewestStages;
   }
@@ -145,50 +133,14 @@ private:
 
   double estimate(const Schedule &s) const {
     const double area = s.rows * s.columns;
-    const double step = std::max({area * 2.06e-5, s.layerBytes() / 110e3, 0.07});
+    const double step =
+        std::max({area * 2.06e-5, s.layerBytes() / 110e3, s.rows * a.boxesInLayer() * 1e-3, 0.07});
     const double finish = area / s.splits * (4 + problem.epilogueCost + 2 * problem.fetchedBytes) *
                           1.0e-5 * (s.finishers < 4 ? 4.0 / 3 : 1);
     const double tile = steps(s) * s.layers * step + area * 1e-5;
     const double start = 1.5 + (s.cluster() > 1 ? 0.3 : 0) + (s.splits > 1 ? area * 3e-4 : 0);
     const double busy = tile + (waves(s) - 1) * std::max(tile, finish);
     return start + std::max(busy, memoryMicroseconds(problem)) + finish / 3;
-  }
-
-  /// `sharers` blocks each load one part of a tile of `extent` rows.
-  static TensorMapSpec tensorMap(const char *name, const TmaOperand &operand, int extent,
-                                 int sharers) {
-    const Matrix &matrix = operand.matrix;
-    TensorMapSpec map;
-    map.name = name;
-    map.pointer = matrix.operand.pointer;
-    map.dtype = matrix.operand.dtype;
-    map.byteOffset = 2 * matrix.operand.offset;
-    if (operand.transposed) {
-      map.sizes = {matrix.rows, matrix.depth};
-      map.box = {std::min(extent & -extent, 64), kLayerDepth / sharers};
-    } else {
-      map.sizes = {matrix.depth, matrix.rows};
-      map.box = {kLayerDepth, extent / sharers};
-    }
-    map.swizzleBytes = 2 * map.box[0];
-    // An axis of size 1 comes with a stride of 0, which a tensor map cannot have.
-    const sym::Expr stride = operand.transposed ? matrix.depthStride : matrix.rowStride;
-    map.byteStrides = {stride == 0 ? 16 * sym::ceilDiv(map.sizes[0], 8) : 2 * stride};
-    for (const BatchAxis &axis : operand.batch) {
-      map.sizes.push_back(axis.size);
-      map.byteStrides.push_back(2 * axis.stride);
-      map.box.push_back(1);
-    }
-    return map;
-  }
-
-  static std::string spellOperand(const TmaOperand &operand, const TensorMapSpec &map) {
-    auto coordinates = llvm::map_range(
-        operand.batch, [](const BatchAxis &axis) -> llvm::StringRef { return axis.coordinate; });
-    return formatv("tmaOperand</*Transposed=*/{0}, /*Constant=*/{1}>({2}, "
-                   "[=](u32 batch, auto use) {{ use({3}); })",
-                   operand.transposed, operand.matrix.operand.constant, map.name,
-                   llvm::join(coordinates, ", "));
   }
 
   Candidate describe(const Schedule &s) const {
@@ -202,8 +154,7 @@ private:
     launch.threads = 32 * s.warps();
     launch.sharedBytes = s.sharedBytes();
     launch.cluster = s.cluster();
-    launch.tensorMaps = {tensorMap("mapA", a, s.loadedRows, s.clusterN),
-                         tensorMap("mapB", b, s.columns, s.clusterM)};
+    launch.tensorMaps = {a.tensorMap(s.loadedRows, s.clusterN), b.tensorMap(s.columns, s.clusterM)};
 
     llvm::raw_string_ostream call(candidate.call);
     call << formatv("constexpr HopperSchedule schedule{{.rows = {0}, .columns = {1}, "
@@ -212,11 +163,11 @@ private:
                     ".roundSums = {10}};\n",
                     s.rows, s.columns, s.loadedRows, s.layers, s.stages, s.clusterM, s.clusterN,
                     s.splits, s.finishers, s.persistent, s.roundSums)
-         << spellEpilogueForm(problem, s.depth)
-         << formatv("HopperGemm<{0}, schedule, form, {1}>({2}).run(\n    {3},\n    {4},\n"
-                    "    epilogue);\n",
-                    spell(problem.a.dtype), launch.sharedBytes, spellShape(problem),
-                    spellOperand(a, launch.tensorMaps[0]), spellOperand(b, launch.tensorMaps[1]));
+         << spellEpilogueForm(problem, s.depth) << a.declarations
+         << formatv(
+                "hopperGemm<{0}, schedule, form, {1}>({2},\n    {3},\n    {4},\n    epilogue);\n",
+                spell(problem.a.dtype), launch.sharedBytes, spellShape(problem), a.argument,
+                b.argument);
     return candidate;
   }
 
@@ -224,6 +175,7 @@ private:
   const Gpu &gpu;
   const TmaOperand a, b;
   const TypicalSizes sizes;
+  const int layerDepth;
 };
 
 } // namespace
@@ -231,11 +183,11 @@ private:
 void addHopperSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Estimate> &to) {
   // TMA's coordinates are 32-bit, and so is the kernel's arithmetic on them.
   const TypicalSizes sizes(problem);
-  if (!gpu.hopper || !isHalf(problem.a.dtype) ||
+  if (!gpu.hopper ||
+      !(isHalf(problem.a.dtype) || (problem.a.dtype == DType::F32 && problem.tf32)) ||
       std::max({sizes.m, sizes.n, sizes.k}) > (int64_t(1) << 30))
     return;
-  std::optional<TmaOperand> a = asTmaOperand(problem, {problem.a, problem.m, problem.k});
-  std::optional<TmaOperand> b = asTmaOperand(problem, {problem.b, problem.n, problem.k});
+  const std::optional<TmaOperand> a = TmaOperand::ofA(problem), b = TmaOperand::ofB(problem);
   if (a && b)
     HopperSchedules(problem, gpu, *a, *b).addAll(to);
 }

@@ -18,7 +18,11 @@ struct Estimate {
 struct TypicalSizes {
   explicit TypicalSizes(const GemmProblem &problem);
 
+  /// The tiles of `rows` rows that cover m.
+  double tilesDown(int rows) const;
+
   int64_t batches, m, n, k;
+  int64_t groups = 0; ///< Those that have rows
 };
 
 /// An operand's last two axes: its rows, which run along m or n, and k.
@@ -41,15 +45,22 @@ struct BatchAxis {
   std::string coordinate; ///< As CUDA C++, from the flat `batch`
 };
 
-/// Innermost first, without the axes that the operand is broadcast along.
+/// Innermost first, without the axes that the operand is broadcast along. Groups count as B's
+/// batch.
 llvm::SmallVector<BatchAxis> batchAxes(const GemmProblem &problem, const Strided &operand);
 
 /// The time to read the operands and the epilogue's inputs, and to write its outputs, once.
 double memoryMicroseconds(const GemmProblem &problem);
 
+/// The tiles of `rows` rows that cover m, or with groups the most that there can be.
+sym::Expr tilesDown(const GemmProblem &problem, int rows);
+/// What a kernel needs for its table of groups, beside its dynamic shared memory.
+int groupTableBytes(const GemmProblem &problem);
+
 DType accumulatorType(DType operand);
 
 // These print arguments of the main loops.
+std::string spellPatches(const Patches &patches);
 std::string spellShape(const GemmProblem &problem);
 std::string spellEpilogueForm(const GemmProblem &problem, int depth);
 std::string spellStridedOperand(const GemmProblem &problem, const Matrix &matrix);

@@ -1,13 +1,9 @@
-// What the matrix products share: their sizes, and the loop that hands a finished tile to the
-// generated epilogue. Templates.h describes the epilogue's interface.
+// The loop that hands a finished tile of a matrix product to the generated epilogue. Templates.h
+// describes the epilogue's interface.
 
 #pragma once
 
-#include "Vec.cuh"
-
-struct GemmShape {
-  i64 batches, m, n, k;
-};
+#include "GemmTiles.cuh"
 
 /// How the epilogue is called.
 struct EpilogueForm {
@@ -15,41 +11,6 @@ struct EpilogueForm {
   bool paired = false;
   int depth = 1; ///< The most runs that a thread fetches before it finishes one; a power of two
 };
-
-/// A tile of C. `rows` and `columns` count those inside C, and are not positive if none is.
-template <class Index>
-struct TilePlace {
-  Index batch, m, n;
-  int rows, columns;
-};
-
-template <class T>
-INLINE constexpr T lesser(T a, T b) {
-  return a < b ? a : b;
-}
-
-template <class T>
-INLINE constexpr T greater(T a, T b) {
-  return a < b ? b : a;
-}
-
-template <class T>
-INLINE constexpr T divideUp(T a, int b) {
-  return (a + b - 1) / b;
-}
-
-struct TilePosition {
-  u32 batch, row, column;
-};
-
-/// Numbers tiles down bands of `Band` rows, so that blocks that run together share operands in L2.
-template <u32 Band>
-INLINE TilePosition tileInBands(u32 tile, u32 down, u32 across) {
-  const u32 batch = tile / (down * across), inBatch = tile % (down * across);
-  const u32 top = inBatch / (Band * across) * Band;
-  const u32 height = lesser(down - top, Band), inBand = inBatch - top * across;
-  return {batch, top + inBand % height, inBand / height};
-}
 
 /// The largest power of two up to `limit` such that as many `Item`s fit in `bytes`; at least 1.
 template <class Item>
@@ -90,7 +51,8 @@ INLINE void finishTile(const Epilogue &epilogue, TilePlace<Index> tile, int warp
                   : lesser(Columns > 128 ? 64 : lesser(Columns & -Columns, 64), 32 * Form.width);
   constexpr int kLanesInRow = (Form.paired ? 32 : kPatchColumns) / Form.width;
   constexpr int kRowsAtOnce = 32 / kLanesInRow;
-  constexpr int kDepth = countThatFits<Fetched>(lesser(Form.depth, Rows / kRowsAtOnce), 512);
+  constexpr int kDepth =
+      countThatFits<Fetched>(lesser(Form.depth, (Rows & -Rows) / kRowsAtOnce), 512);
   constexpr int kPatchRows = kDepth * kRowsAtOnce;
   constexpr int kAcross = divideUp(Columns, kPatchColumns);
   constexpr int kPatches = kAcross * divideUp(Rows, kPatchRows);

@@ -20,16 +20,19 @@ INLINE StridedOperand<Start> stridedOperand(Start start, i64 rowStride, i64 dept
 /// D[16, 8] += A[16, 16] * B[8, 16]^T, by one warp. With g = lane / 4 and c = 2 * (lane % 4), each
 /// register of A and B holds two columns: a[h + 2 * j] those at c + 8 * j of row g + 8 * h, and
 /// b[j] the same of row g. d[2 * h + e] is in row g + 8 * h and column c + e.
-template <class Half>
+/// With f32, it is TensorFloat-32 over 8 of k, and a register holds column lane % 4 + 4 * j.
+template <class T>
 INLINE void warpMma(f32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define WARP_MMA(type)                                                                             \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"                                \
+#define WARP_MMA(k, type)                                                                          \
+  asm("mma.sync.aligned.m16n8k" #k ".row.col.f32." type "." type ".f32"                            \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (isSame<Half, bf16>)
-    WARP_MMA("bf16");
+  if constexpr (isSame<T, f32>)
+    WARP_MMA(8, "tf32");
+  else if constexpr (isSame<T, bf16>)
+    WARP_MMA(16, "bf16");
   else
-    WARP_MMA("f16");
+    WARP_MMA(16, "f16");
 #undef WARP_MMA
 }

@@ -221,6 +221,17 @@ INLINE void tmaStore(const TensorMap &map, u32 from, Index... at) {
 #undef TMA
 #undef TMA_OF_RANK
 
+/// As `tmaLoad`, from an im2col map of images. The box has a run of channels from one pixel in each
+/// of consecutive patches: the pixel (`dx`, `dy`) from its corner. The first corner is (`x`, `y`).
+INLINE void tmaLoadPatches(u32 to, const TensorMap &map, Barrier barrier, int channel, int x, int y,
+                           int image, u16 dx, u16 dy) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx),
+               "h"(dy)
+               : "memory");
+}
+
 /// Starts to store contiguous bytes. Both addresses and the count are multiples of 16.
 INLINE void bulkStore(void *to, u32 from, u32 bytes) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),

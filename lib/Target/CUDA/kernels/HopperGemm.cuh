@@ -1,4 +1,5 @@
-// The matrix product for bf16 and f16 on sm_90a. A block is a pipeline of three roles:
+// The matrix product on sm_90a's tensor cores, where f32 counts as TensorFloat-32. A block is a
+// pipeline of three roles:
 //
 //   loader --(ring of operand tiles)--> multipliers --(one tile of sums)--> finishers
 //
@@ -10,11 +11,11 @@
 #pragma once
 
 #include "GemmEpilogue.cuh"
-#include "Hopper.cuh"
+#include "HopperGemmOperands.cuh"
 
 /// At most one of `clusterM`, `clusterN` and `splits` exceeds 1, and it is the cluster's size.
 struct HopperSchedule {
-  int rows, columns; ///< Of a tile: 64 or 128, and a multiple of 16
+  int rows, columns; ///< Of a tile: multiples of 64 and of 16
   /// Fewer than `rows` if m is. The others are multiplied from whatever follows, and dropped.
   int loadedRows;
   int layers;        ///< In one step. Narrow tiles take several, to pay less often for a barrier.
@@ -27,89 +28,35 @@ struct HopperSchedule {
   bool roundSums = false;  ///< Sums wait for the epilogue in the operands' type, not in f32
 };
 
-/// The length along k of a layer: one row of the widest swizzle.
-constexpr int kLayerDepth = 64;
-
-/// An operand behind a tensor map, whose axes are k and m or n (swapped if `Transposed`), then the
-/// batch's. `inBatch(batch, use)` calls `use` with the batch's coordinates.
-template <bool Transposed, bool Constant, class InBatch>
-struct TmaOperand {
-  static constexpr bool kTransposed = Transposed, kConstant = Constant;
-  const TensorMap &map;
-  InBatch inBatch;
-
-  /// A transposed tile is cut into panels whose rows each span one swizzle.
-  template <int Extent>
-  static constexpr int kRowBytes = 2 * (Transposed ? lesser(Extent & -Extent, 64) : kLayerDepth);
-
-  /// Loads this block's part of one layer of a tile, for the `Parts` blocks that share it.
-  template <int Extent, int Parts>
-  INLINE void load(u32 to, Barrier full, int batch, int first, int k) const {
-    constexpr int kBytes = kRowBytes<Extent>;
-    const int row = blockIdx.x % Parts * ((Transposed ? kLayerDepth : Extent) / Parts);
-    auto loadBox = [&](u32 box, auto... at) {
-      if constexpr (Parts == 1)
-        tmaLoad(box + row * kBytes, map, full, at...);
-      else
-        tmaMulticast(box + row * kBytes, map, full, (1 << Parts) - 1, at...);
-    };
-    inBatch(batch, [&](auto... outer) {
-      if constexpr (Transposed) {
-        FOR_LANES(panel, 2 * Extent / kBytes) {
-          loadBox(to + panel * kLayerDepth * kBytes, first + panel * kBytes / 2, k + row, outer...);
-        }
-      } else {
-        loadBox(to, k, first + row, outer...);
-      }
-    });
-  }
-
-  template <int Extent>
-  static INLINE u64 describe(u32 tile) {
-    constexpr int kBytes = kRowBytes<Extent>;
-    return matrixDescriptor<kBytes>(tile, Transposed ? kLayerDepth * kBytes : 16);
-  }
-
-  /// From one 16 of k to the next.
-  template <int Extent>
-  static constexpr int kSliceBytes = Transposed ? 16 * kRowBytes<Extent> : 32;
-};
-
-template <bool Transposed, bool Constant, class InBatch>
-INLINE auto tmaOperand(const TensorMap &map, InBatch inBatch) {
-  return TmaOperand<Transposed, Constant, InBatch>{map, inBatch};
-}
-
-/// The launch has `SharedBytes` of dynamic shared memory.
-template <class Half, HopperSchedule S, EpilogueForm Form, int SharedBytes>
+template <class T, HopperSchedule S, EpilogueForm Form, int SharedBytes, class Shape>
 class HopperGemm {
   static constexpr int kCluster = S.clusterM * S.clusterN * S.splits;
   static constexpr int kSharers = S.clusterM * S.clusterN;
   static constexpr int kMultiplierWarps = S.rows / 16, kFinisherWarps = S.finishers;
   static_assert(S.splits == 1 || (kSharers == 1 && !S.persistent && !S.roundSums));
 
-  static constexpr int kStepDepth = S.layers * kLayerDepth;
+  static constexpr int kLayerDepth = kLayerRowBytes / sizeof(T),
+                       kStepDepth = S.layers * kLayerDepth;
   static constexpr int kOwnRows = S.rows / S.splits;
   static_assert(kOwnRows % 16 == 0);
 
-  static constexpr u32 kRowBytes = 2 * kLayerDepth;
-  static constexpr u32 kBytesA = S.loadedRows * kRowBytes;
-  static constexpr u32 kLayerBytes = kBytesA + S.columns * kRowBytes;
+  static constexpr u32 kBytesA = S.loadedRows * kLayerRowBytes;
+  static constexpr u32 kLayerBytes = kBytesA + S.columns * kLayerRowBytes;
   static constexpr u32 kStageBytes = S.layers * kLayerBytes;
   /// The padding spreads a column of sums over the banks.
   static constexpr u32 kSumBytes = S.roundSums ? 2 : 4, kPitch = (S.columns + 8) * kSumBytes;
+  static constexpr u32 kAllSumBytes = S.rows * kPitch;
+  static constexpr u32 kOverrun = (S.rows - S.loadedRows) * kLayerRowBytes;
   /// In a block with one tile, the multipliers write over the ring when they are done with it.
-  static constexpr u32 kRingBytes =
-      greater(S.stages * kStageBytes + (S.rows - S.loadedRows) * kRowBytes, S.rows *kPitch);
+  static constexpr u32 kRingBytes = greater(S.stages * kStageBytes + kOverrun, kAllSumBytes);
   static constexpr u32 kSumsAt = S.persistent || S.splits > 1 ? kRingBytes : 0;
-  static constexpr u32 kBarriersAt = greater(kRingBytes, kSumsAt + S.rows * kPitch);
+  static constexpr u32 kBarriersAt = greater(kRingBytes, kSumsAt + kAllSumBytes);
   static_assert(1024 + kBarriersAt + 8 * (2 * S.stages + 2) <= SharedBytes);
 
   using Sums = f32[S.columns / 2];
 
-  const bool batched;
-  const int m, n;
-  const u32 tilesDown, tilesAcross, tiles; // Counted in whole clusters
+  const Tiles<Shape, TileSize{S.rows, S.columns, S.clusterM, S.clusterN}, int> tiles;
+  const int m;
   const int firstStep, endStep;
   const u32 ring = alignedSharedMemory(), sums = ring + kSumsAt;
   const Barrier full{ring + kBarriersAt}, empty = full[S.stages];
@@ -118,14 +65,8 @@ class HopperGemm {
   const u32 lane = threadIdx.x % 32;
 
   static INLINE u32 firstTile() { return blockIdx.x / kCluster; }
-  INLINE u32 nextTile(u32 tile) const { return S.persistent ? tile + gridDim.x / kCluster : tiles; }
-
-  INLINE TilePlace<int> place(u32 tile) const {
-    const TilePosition at = tileInBands<16 / S.clusterM>(tile, tilesDown, tilesAcross);
-    const int row = (at.row * S.clusterM + blockIdx.x % S.clusterM) * S.rows;
-    const int column = (at.column * S.clusterN + blockIdx.x % S.clusterN) * S.columns;
-    return {batched ? int(at.batch) : 0, row, column, lesser(m - row, S.rows),
-            lesser(n - column, S.columns)};
+  INLINE u32 nextTile(u32 tile) const {
+    return S.persistent ? tile + gridDim.x / kCluster : tiles.count;
   }
 
   /// TMA is several times slower outside a tensor than inside, so a tile that hangs over the edge
@@ -154,17 +95,17 @@ class HopperGemm {
 
   template <class A, class B>
   INLINE void loadTiles(const A &a, const B &b) const {
-    TilePlace<int> at = place(firstTile());
+    TilePlace<int> at = tiles.place(firstTile());
     auto loadStep = [&](u32 stage, int step, bool weights, bool others) {
       FOR_LANES(layer, S.layers) {
         const u32 to = ring + stage * kStageBytes + layer * kLayerBytes;
         const int k = step * kStepDepth + layer * kLayerDepth;
+        const int row = at.vacant ? m : at.m - rowOverlap(at); // Past the end, A reads as zero
+        const int column = at.n - columnOverlap(at);
         if (A::kConstant ? weights : others)
-          a.template load<S.loadedRows, S.clusterN>(to, full[stage], at.batch,
-                                                    at.m - rowOverlap(at), k);
+          a.template load<S.loadedRows, S.clusterN>(to, full[stage], at.batch, row, k);
         if (B::kConstant ? weights : others)
-          b.template load<S.columns, S.clusterM>(to + kBytesA, full[stage], at.batch,
-                                                 at.n - columnOverlap(at), k);
+          b.template load<S.columns, S.clusterM>(to + kBytesA, full[stage], at.matrixB, column, k);
       }
     };
 
@@ -183,8 +124,8 @@ class HopperGemm {
     Ring<S.stages> slot;
     slot.advance(early);
     int step = firstStep + early;
-    for (u32 tile = firstTile(); tile < tiles; tile = nextTile(tile), step = firstStep) {
-      at = place(tile);
+    for (u32 tile = firstTile(); tile < tiles.count; tile = nextTile(tile), step = firstStep) {
+      at = tiles.place(tile);
 #pragma unroll 1
       for (; step < endStep; ++step, slot.advance()) {
         empty[slot.stage].wait(slot.parity ^ 1);
@@ -217,15 +158,15 @@ class HopperGemm {
 #pragma unroll 1
     for (int step = firstStep; step < endStep; ++step, slot.advance()) {
       const u32 stage = ring + slot.stage * kStageBytes;
-      const u64 tileA = A::template describe<S.rows>(stage + warp / 4 * 64 * kRowBytes);
-      const u64 tileB = B::template describe<S.columns>(stage + kBytesA);
+      const u64 tileA = A::template describe<S.rows>(stage, warp / 4 * 64);
+      const u64 tileB = B::template describe<S.columns>(stage + kBytesA, 0);
       full[slot.stage].wait(slot.parity);
       wgmmaFence();
-      FOR_LANES(layer, S.layers) FOR_LANES(slice, kLayerDepth / 16) {
+      FOR_LANES(layer, S.layers) FOR_LANES(slice, kLayerRowBytes / kSliceRowBytes) {
         const u32 offset = layer * kLayerBytes;
-        wgmma<Half, A::kTransposed, B::kTransposed>(
-            d, advanceDescriptor(tileA, offset + slice * A::template kSliceBytes<S.rows>),
-            advanceDescriptor(tileB, offset + slice * B::template kSliceBytes<S.columns>),
+        wgmma<T, A::kTransposed, B::kTransposed>(
+            d, advanceDescriptor(tileA, offset + A::template sliceOffset<S.rows>(slice)),
+            advanceDescriptor(tileB, offset + B::template sliceOffset<S.columns>(slice)),
             layer > 0 || slice > 0 || step > firstStep);
       }
       wgmmaCommit();
@@ -245,8 +186,8 @@ class HopperGemm {
       const u32 to = rows + lane % 16 * kPitch + lane / 16 * 16;
       FOR_LANES(j, S.columns / 16) {
         const f32 *v = d + 8 * j;
-        storeMatrices(to + 32 * j, pack<Half>(v[0], v[1]), pack<Half>(v[2], v[3]),
-                      pack<Half>(v[4], v[5]), pack<Half>(v[6], v[7]));
+        storeMatrices(to + 32 * j, pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]),
+                      pack<T>(v[6], v[7]));
       }
     } else {
       const u32 to = rows + lane / 4 * kPitch + lane % 4 * 8;
@@ -275,7 +216,7 @@ class HopperGemm {
   INLINE auto readSums(int row, int column) const {
     const u32 at = sums + row * kPitch + column * kSumBytes;
     if constexpr (S.roundSums)
-      return load<Form.width>(sharedPointer<Half>(at));
+      return load<Form.width>(sharedPointer<T>(at));
     else
       return addUp<Form.width, S.splits>(
           [&](int split) { return sharedPointer<f32>(at + split * kOwnRows * kPitch); });
@@ -298,7 +239,7 @@ class HopperGemm {
       else
         syncNamed(1, 32 * kMultiplierWarps);
       deliverSums(d);
-      if (nextTile(turn.tile) >= tiles)
+      if (nextTile(turn.tile) >= tiles.count)
         return turn;
     }
   }
@@ -308,8 +249,8 @@ class HopperGemm {
     const int rank = (warp + kFinisherWarps) % kWarps; // Finishers first: they fetch early
     awaitPreviousKernel();
     for (;; turn = {nextTile(turn.tile), turn.parity ^ 1}) {
-      const bool last = nextTile(turn.tile) >= tiles;
-      TilePlace<int> at = place(turn.tile);
+      const bool last = nextTile(turn.tile) >= tiles.count;
+      TilePlace<int> at = tiles.place(turn.tile);
       const int top = rowOverlap(at), left = columnOverlap(at);
       const int skipped = blockIdx.x % S.splits * kOwnRows;
       at.m += skipped;
@@ -335,18 +276,16 @@ class HopperGemm {
   }
 
 public:
-  /// Every block has a tile, and every split at least one step.
-  INLINE explicit HopperGemm(GemmShape shape)
-      : batched(shape.batches > 1), m(shape.m), n(shape.n),
-        tilesDown(divideUp<u32>(m, S.rows * S.clusterM)),
-        tilesAcross(divideUp<u32>(n, S.columns * S.clusterN)),
-        tiles(shape.batches * tilesDown * tilesAcross),
-        firstStep(splitStart(shape.k, blockIdx.x % S.splits)),
+  /// Every split has at least one step.
+  INLINE explicit HopperGemm(Shape shape)
+      : tiles(shape), m(shape.m), firstStep(splitStart(shape.k, blockIdx.x % S.splits)),
         endStep(splitStart(shape.k, blockIdx.x % S.splits + 1)) {}
 
   template <class A, class B>
   INLINE void run(const A &a, const B &b, const auto &epilogue) const {
     constexpr int kLoaderWarp = kMultiplierWarps + kFinisherWarps;
+    if (firstTile() >= tiles.count)
+      return;
     if (warp == kLoaderWarp && electOne()) {
       prefetchTensorMap(a.map);
       prefetchTensorMap(b.map);
@@ -365,3 +304,9 @@ public:
       loadTiles(a, b);
   }
 };
+
+/// The launch has `SharedBytes` of dynamic shared memory.
+template <class T, HopperSchedule S, EpilogueForm Form, int SharedBytes, class Shape>
+INLINE void hopperGemm(Shape shape, const auto &a, const auto &b, const auto &epilogue) {
+  HopperGemm<T, S, Form, SharedBytes, Shape>(shape).run(a, b, epilogue);
+}

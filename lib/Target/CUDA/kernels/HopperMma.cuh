@@ -1,4 +1,4 @@
-// Warpgroup matrix products (wgmma) on bf16 and f16, accumulated in f32.
+// Warpgroup matrix products (wgmma) on bf16, f16 and TensorFloat-32, accumulated in f32.
 //
 // One instruction computes D[64, N] += A[64, 16] * B[N, 16]^T, for N of 8 or a multiple of 16 up to
 // 256. Each of the 128 threads holds N / 2 elements of D: d[4 * j + 2 * h + e] is in row
@@ -53,6 +53,7 @@ INLINE void pinRegisters(u32 (&values)[Count]) {
 // Inline PTX has no loops, so each width spells out its registers. `wgmma<Half, TransposeA,
 // TransposeB>(d, a, b, add)` takes two descriptors, and `wgmmaFromRegisters<Half, TransposeB>(d, a,
 // b, add)` takes four registers of A. The size of `d` gives N. Unless `add`, D is overwritten.
+// `wgmma<f32>` multiplies in TensorFloat-32: it takes 8 of k, and cannot transpose.
 
 // clang-format off
 #define WGMMA_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -92,20 +93,22 @@ INLINE void pinRegisters(u32 (&values)[Count]) {
 #define WGMMA_R240 WGMMA_R224 ",%112,%113,%114,%115,%116,%117,%118,%119"
 #define WGMMA_R256 WGMMA_R240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
-#define WGMMA_ASM(N, type, flag, operands, ...)                                                    \
+#define WGMMA_ASM(N, k, type, flag, operands, ...)                                                 \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %" #flag ", 0; wgmma.mma_async.sync.aligned.m64n" #N \
-               "k16.f32." type "." type " {" WGMMA_R##N "}, " operands ";}"                        \
+               "k" #k ".f32." type "." type " {" WGMMA_R##N "}, " operands ";}"                    \
                : WGMMA_D##N : "r"(int(add)), __VA_ARGS__)
 #define WGMMA_TYPED(N, ...)                                                                        \
-  if constexpr (isSame<Half, bf16>) WGMMA_ASM(N, "bf16", __VA_ARGS__);                             \
-  else WGMMA_ASM(N, "f16", __VA_ARGS__)
+  if constexpr (isSame<Half, bf16>) WGMMA_ASM(N, 16, "bf16", __VA_ARGS__);                         \
+  else WGMMA_ASM(N, 16, "f16", __VA_ARGS__)
 
 // i0 to i6 number the operands that follow the accumulators.
 #define WGMMA_WIDTH(N, i0, i1, i2, i3, i4, i5, i6)                                                 \
   template <class Half, bool TransposeA = false, bool TransposeB = false>                          \
   INLINE void wgmma(f32 (&d)[N / 2], u64 a, u64 b, bool add) {                                     \
-    WGMMA_TYPED(N, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4,                             \
-                "l"(a), "l"(b), "n"(int(TransposeA)), "n"(int(TransposeB)));                       \
+    if constexpr (isSame<Half, f32>)                                                               \
+      WGMMA_ASM(N, 8, "tf32", i0, "%" #i1 ", %" #i2 ", p, 1, 1", "l"(a), "l"(b));                  \
+    else WGMMA_TYPED(N, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4,                        \
+                     "l"(a), "l"(b), "n"(int(TransposeA)), "n"(int(TransposeB)));                  \
   }                                                                                                \
   template <class Half, bool TransposeB = false>                                                   \
   INLINE void wgmmaFromRegisters(f32 (&d)[N / 2], const u32 *a, u64 b, bool add) {                 \

@@ -1,5 +1,5 @@
-// The matrix product for any type, strides and GPU. Eight warps compute one square tile: 16-bit
-// floats with mma.sync, and the other types with multiply-adds in the accumulation type.
+// The matrix product for any type, strides and GPU. Eight warps compute one square tile, with
+// mma.sync or with multiply-adds in the accumulation type.
 //
 // Operands arrive in a ring of buffers in shared memory, a few steps ahead of their use.
 
@@ -7,6 +7,7 @@
 
 #include "GemmEpilogue.cuh"
 #include "GemmOperands.cuh"
+#include "GemmPatches.cuh"
 
 constexpr int kTiledThreads = 256;
 constexpr int kTiledStages = 4;
@@ -18,8 +19,9 @@ struct TiledAccess {
 };
 
 struct TiledSchedule {
-  int size;  ///< Of a tile's sides
-  int depth; ///< The length along k of one step
+  int size;         ///< Of a tile's sides
+  int depth;        ///< The length along k of one step
+  bool tensorCores; ///< For 16-bit floats, or for f32 as TensorFloat-32
   TiledAccess a, b;
 };
 
@@ -43,8 +45,54 @@ INLINE void awaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+template <class T>
+struct PatchOperand {
+  const T *images;
+  Patches patches;
+};
+
+/// Finds a thread's elements of an operand, step by step. Element i is `i * RowStep` and
+/// `i * DepthStep` from the first. `find` clears `inside` for one that is padding.
+template <class Operand, class T, int RowStep, int DepthStep>
+class Walk {
+  const i64 stride, depthStride;
+  const T *first;
+
+public:
+  INLINE Walk(const Operand &operand, i64 batch, i64 row, int k)
+      : stride(RowStep * operand.rowStride + DepthStep * operand.depthStride),
+        depthStride(operand.depthStride),
+        first(operand.start(batch) + row * operand.rowStride + k * operand.depthStride) {}
+
+  INLINE const T *find(int i, bool &) const { return first + i * stride; }
+  INLINE void advance(int depth) { first += depth * depthStride; }
+};
+
+template <class T, int RowStep>
+class Walk<PatchOperand<T>, T, RowStep, 0> {
+  const PatchOperand<T> operand;
+  const u32 row;
+  u32 k;
+
+public:
+  INLINE Walk(const PatchOperand<T> &operand, i64, i64 row, int k)
+      : operand(operand), row(row), k(k) {}
+
+  INLINE const T *find(int i, bool &inside) const {
+    const Patches &patches = operand.patches;
+    const Patches::Corner corner = patches.corner(row + i * RowStep);
+    const Patches::Tap tap = patches.tap(k);
+    const u32 y = corner.y + tap.y, x = corner.x + tap.x;
+    inside &= y < u32(patches.y.input) && x < u32(patches.x.input);
+    const u32 pixel = (corner.image * patches.y.input + y) * patches.x.input + x;
+    return operand.images + i64(pixel) * patches.channels + tap.channel;
+  }
+
+  INLINE void advance(int depth) { k += depth; }
+};
+
 /// One thread's share of one step of an operand.
-template <class T, TiledSchedule S, TiledAccess Access>
+template <class T, TiledSchedule S, TiledAccess Access, class Operand>
 class TileShare {
   static constexpr int kInLine = (Access.alongK ? S.depth : S.size) / Access.vector;
   static constexpr int kLinesAtOnce = kTiledThreads / kInLine;
@@ -59,28 +107,24 @@ class TileShare {
   const int line = threadIdx.x / kInLine, inLine = threadIdx.x % kInLine * Access.vector;
   const int row = Access.alongK ? line : inLine, k = Access.alongK ? inLine : line;
   const int rows;
-  const i64 stride, stepStride;
-  const T *next;
+  Walk<Operand, T, kRowStep, kDepthStep> walk;
   Vec<T, Access.vector> values[kCount];
 
 public:
-  INLINE TileShare(const auto &operand, i64 batch, i64 firstRow, int rows)
-      : rows(rows), stride(kRowStep * operand.rowStride + kDepthStep * operand.depthStride),
-        stepStride(S.depth * operand.depthStride),
-        next(operand.start(batch) + (firstRow + row) * operand.rowStride +
-             k * operand.depthStride) {}
+  INLINE TileShare(const Operand &operand, i64 batch, i64 firstRow, int rows)
+      : rows(rows), walk(operand, batch, firstRow + row, k) {}
 
   /// Starts on the next step, of which `depth` is inside the operand. The rest reads as zero.
   INLINE void start(auto &buffer, int depth) {
     FOR_LANES(i, kCount) {
-      const bool inside = row + i * kRowStep < rows && k + i * kDepthStep < depth;
+      bool inside = row + i * kRowStep < rows && k + i * kDepthStep < depth;
+      const T *from = walk.find(i, inside);
       if constexpr (kAsync)
-        copyAsync<kBytes>(buffer.at(row + i * kRowStep, k + i * kDepthStep), next + i * stride,
-                          inside);
+        copyAsync<kBytes>(buffer.at(row + i * kRowStep, k + i * kDepthStep), from, inside);
       else
-        values[i] = inside ? load<Access.vector>(next + i * stride) : Vec<T, Access.vector>{};
+        values[i] = inside ? load<Access.vector>(from) : Vec<T, Access.vector>{};
     }
-    next += stepStride;
+    walk.advance(S.depth);
   }
 
   INLINE void complete(auto &buffer) const {
@@ -91,7 +135,7 @@ public:
 
 /// Threads form a square grid, and each holds runs of up to 4 x 4 sums, spread over the tile. The
 /// smallest tile has too few runs for all threads, so four grids each take a part of every step.
-template <class T, class Acc, TiledSchedule S, bool OnTensorCores = isHalf<T>>
+template <class T, class Acc, TiledSchedule S, bool OnTensorCores = S.tensorCores>
 class TileSums {
   static constexpr int kGrid = lesser(S.size / 4, 16), kSide = S.size / kGrid;
   static constexpr int kRun = 16 / sizeof(Acc), kRuns = kSide / kRun;
@@ -137,6 +181,7 @@ public:
 template <class T, TiledSchedule S>
 class TileSums<T, f32, S, true> {
   static constexpr int kDown = S.size / 32, kAcross = S.size / 64; // In blocks of 16 x 16
+  static constexpr int kSlice = 32 / sizeof(T);                    // Of k, for one instruction
   const int top = threadIdx.x / 128 * (S.size / 2), left = threadIdx.x / 32 % 4 * (S.size / 4);
   f32 sums[kDown][2 * kAcross][4] = {};
 
@@ -146,20 +191,28 @@ public:
   /// It keeps the operand's own orientation, since ldmatrix can transpose.
   template <TiledAccess Access>
   struct alignas(16) Buffer {
-    T values[Access.alongK ? S.size : S.depth][(Access.alongK ? S.depth : S.size) + 8];
+    T values[Access.alongK ? S.size : S.depth][Access.alongK ? S.depth + kSlice / 2 : S.size + 8];
 
     INLINE T *at(int row, int k) { return Access.alongK ? &values[row][k] : &values[k][row]; }
 
-    /// A block of 16 x 16, as `warpMma` takes its A.
-    INLINE void get(int row, int k, u32 (&m)[4]) const {
+    /// A slice of 16 rows, as `warpMma` takes its A.
+    INLINE void get(int row, int k, u32 (&m)[4]) requires(!isHalf<T>) {
+      FOR_LANES(i, 4) {
+        const f32 value =
+            *at(row + threadIdx.x % 32 / 4 + i % 2 * 8, k + threadIdx.x % 4 + i / 2 * 4);
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(m[i]) : "f"(value));
+      }
+    }
+
+    INLINE void get(int row, int k, u32 (&m)[4]) requires(isHalf<T>) {
       const int line = threadIdx.x % 8;
       row += threadIdx.x / 8 % 2 * 8, k += threadIdx.x / 16 % 2 * 8;
-      const u32 at =
-          __cvta_generic_to_shared(Access.alongK ? &values[row + line][k] : &values[k + line][row]);
+      const u32 from =
+          __cvta_generic_to_shared(Access.alongK ? at(row + line, k) : at(row, k + line));
 #define LOAD_MATRICES(order)                                                                       \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
                : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                                    \
-               : "r"(at)                                                                           \
+               : "r"(from)                                                                         \
                : "memory")
       if constexpr (Access.alongK)
         LOAD_MATRICES("");
@@ -169,12 +222,12 @@ public:
     }
   };
 
-  INLINE void add(const auto &a, const auto &b) {
-    FOR_LANES(slice, S.depth / 16) {
+  INLINE void add(auto &a, auto &b) {
+    FOR_LANES(slice, S.depth / kSlice) {
       u32 down[4], across[kAcross][4];
-      FOR_LANES(j, kAcross) b.get(left + 16 * j, 16 * slice, across[j]);
+      FOR_LANES(j, kAcross) b.get(left + 16 * j, kSlice * slice, across[j]);
       FOR_LANES(i, kDown) {
-        a.get(top + 16 * i, 16 * slice, down);
+        a.get(top + 16 * i, kSlice * slice, down);
         FOR_LANES(j, 2 * kAcross) {
           warpMma<T>(sums[i][j], down, across[j / 2][j % 2], across[j / 2][j % 2 + 2]);
         }
@@ -191,9 +244,10 @@ public:
   }
 };
 
-/// The grid has a block for each tile, and `SharedBytes` of dynamic shared memory.
-template <class T, class Acc, TiledSchedule S, EpilogueForm Form, int SharedBytes>
-INLINE void tiledGemm(GemmShape shape, const auto &a, const auto &b, const auto &epilogue) {
+/// The grid has at least a block for each tile, and `SharedBytes` of dynamic shared memory.
+template <class T, class Acc, TiledSchedule S, EpilogueForm Form, int SharedBytes, class Shape,
+          class A, class B>
+INLINE void tiledGemm(Shape shape, const A &a, const B &b, const auto &epilogue) {
   using Sums = TileSums<T, Acc, S>;
   union Shared {
     struct {
@@ -206,14 +260,13 @@ INLINE void tiledGemm(GemmShape shape, const auto &a, const auto &b, const auto 
   extern __shared__ Vec<u32, 4> tiledShared[];
   Shared &shared = *reinterpret_cast<Shared *>(tiledShared);
 
-  const TilePosition at =
-      tileInBands<8>(blockIdx.x, divideUp(shape.m, S.size), divideUp(shape.n, S.size));
-  const i64 m = i64(at.row) * S.size, n = i64(at.column) * S.size;
-  const TilePlace<i64> tile{at.batch, m, n, int(lesser<i64>(shape.m - m, S.size)),
-                            int(lesser<i64>(shape.n - n, S.size))};
-  TileShare<T, S, S.a> shareA(a, tile.batch, m, tile.rows);
-  TileShare<T, S, S.b> shareB(b, tile.batch, n, tile.columns);
-  const u32 steps = divideUp(shape.k, S.depth);
+  const Tiles<Shape, TileSize{S.size, S.size}, i64> tiles(shape);
+  if (blockIdx.x >= tiles.count)
+    return;
+  const TilePlace<i64> tile = tiles.place(blockIdx.x);
+  TileShare<T, S, S.a, A> shareA(a, tile.batch, tile.m, tile.rows);
+  TileShare<T, S, S.b, B> shareB(b, tile.matrixB, tile.n, tile.columns);
+  const u32 steps = tile.vacant ? 0 : divideUp(shape.k, S.depth);
   // Loads a step, if there is such a one, around other work.
   auto loadStep = [&](u32 step, auto meanwhile) {
     auto &buffers = shared.ring[step % kTiledStages];
@@ -240,7 +293,7 @@ INLINE void tiledGemm(GemmShape shape, const auto &a, const auto &b, const auto 
   for (u32 step = 0; step < steps; ++step) {
     awaitCopies<kTiledStages - 2>();
     __syncthreads();
-    const auto &buffers = shared.ring[step % kTiledStages];
+    auto &buffers = shared.ring[step % kTiledStages];
     loadStep(step + kTiledStages - 1, [&] { sums.add(buffers.a, buffers.b); });
   }
 
