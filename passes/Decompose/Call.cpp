@@ -74,7 +74,18 @@ Tensor Call::as(Key key, DType dtype) {
 }
 
 Tensor Call::widened(Key key) { return as(key, computeType(promotedTensors())); }
-Tensor Call::floating(Key key) { return as(key, computeType(toFloat(promotedTensors()))); }
+
+Tensor Call::floating(Key key) {
+  if (!isFloat(promotedTensors()))
+    requireFloatResult();
+  return as(key, computeType(toFloat(promotedTensors())));
+}
+
+bool Call::requireFloatResult() {
+  if (!isFloat(dtype()))
+    refuse("on " + dtypeName(dtype()) + " tensors");
+  return !refused();
+}
 
 Tensors Call::tensors(Key key) {
   Tensors list;

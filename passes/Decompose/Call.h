@@ -41,6 +41,9 @@ public:
   /// "add" for `aten.add.Tensor`.
   llvm::StringRef name() const;
   unsigned numResults() const { return op->getNumResults(); }
+  bool isUsed(unsigned result) const {
+    return result < numResults() && !op->getResult(result).use_empty();
+  }
   /// As the archive declares them. An in-place call declares the dtype of the tensor it writes.
   Sizes shape(unsigned result = 0) const { return shapeOf(op->getResult(result)); }
   DType dtype(unsigned result = 0) const { return dtypeOf(op->getResult(result)); }
@@ -58,7 +61,8 @@ public:
   Tensor as(Key key, DType dtype);
   /// In the type that arithmetic on all of the call's tensors is done in: never a 16-bit float.
   Tensor widened(Key key);
-  /// As `widened`, but integers become the default float.
+  /// As `widened`, but integers become the default float. If the result is an integer too, eager
+  /// truncates along the way, and the call is refused.
   Tensor floating(Key key);
   Tensors tensors(Key key);
 
@@ -95,6 +99,8 @@ public:
 
   /// Reports "aten.NAME is not supported `condition`", as in "with a boolean mask".
   Tensor refuse(const llvm::Twine &condition);
+  /// Refuses the call, and returns false, unless its first result is a float.
+  bool requireFloatResult();
   bool refused() const { return wasRefused; }
 
 private:

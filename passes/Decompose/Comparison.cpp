@@ -38,9 +38,9 @@ Tensor ignoringNan(Call &c) {
 Tensor isFinite(Call &c) { return ~(isInf(c.tensor(0)) | isNan(c.tensor(0))); }
 
 Tensor isClose(Call &c) {
-  Tensor a = c.floating(0), b = c.floating(1);
-  // Eager computes each of these in the operands' own type.
+  // Eager rounds each step to the operands' own type.
   DType own = c.toFloat(c.promoted({0, 1}));
+  Tensor a = widen(c.as(0, own)), b = widen(c.as(1, own));
   Tensor gap = abs(a - b).to(own);
   Tensor allowed = (c.real("atol") + widen(abs(c.real("rtol") * b).to(own))).to(own);
   Tensor close = eq(left(c), right(c)) | ((gap < kInfinity) & (gap <= allowed));
@@ -66,8 +66,8 @@ const Lowering kLowerings[] = {
 
     {"isnan", [](Call &c) { return isNan(c.tensor(0)); }},
     {"isinf", [](Call &c) { return isInf(c.tensor(0)); }},
-    {"isposinf", [](Call &c) { return eq(c.floating(0), kInfinity); }},
-    {"isneginf", [](Call &c) { return eq(c.floating(0), -kInfinity); }},
+    {"isposinf", [](Call &c) { return isInf(c.tensor(0)) & (c.tensor(0) > 0); }},
+    {"isneginf", [](Call &c) { return isInf(c.tensor(0)) & (c.tensor(0) < 0); }},
     {"isfinite", isFinite},
     {"isreal", [](Call &c) { return c.full(c.shape(), DType::Bool, 1); }},
 

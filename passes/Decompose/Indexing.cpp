@@ -244,6 +244,16 @@ Tensor indexFill(Call &c) {
   return combineSlices(c, index, c.as("value", x.dtype()), "");
 }
 
+/// Shrinks the rows that are looked up to a norm of at most `max_norm`.
+Tensor embeddingRenorm(Call &c) {
+  Tensor table = widen(c.tensor(0)), norms = vectorNorm(table, c.real("norm_type"), {1});
+  Tensor used = scatterAlong(c.full(norms.shape(), DType::Bool, 0), 0,
+                             wrapped(flatten(c.tensor("indices")), table.size(0)),
+                             c.full({}, DType::Bool, 1));
+  double limit = c.real("max_norm");
+  return table * where(used & (norms > limit), limit / (norms + 1e-7), 1).unsqueeze(1);
+}
+
 Tensor oneHot(Call &c) {
   Tensor classes = c.as(0, DType::I64);
   Expr count = c.shape().back();
@@ -289,6 +299,7 @@ const Lowering kLowerings[] = {
     {"masked_scatter", maskedScatter},
     {"embedding", [](Call &c) { return selectAlong(c.tensor("weight"), 0, c.tensor("indices")); }},
     {"embedding_bag _embedding_bag _embedding_bag_forward_only", embeddingBag},
+    {"embedding_renorm", embeddingRenorm},
     {"index_select", indexSelect},
     {"gather", gatherAlongDim},
     {"take", take},

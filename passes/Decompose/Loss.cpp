@@ -72,17 +72,17 @@ Tensor reduced(Call &c) {
   return reductionOf(c) == Reduction::Sum ? sumAll(losses) : mean(flatten(losses), {0});
 }
 
-Tensor absoluteError(Call &c) { return abs(c.floating(0) - c.floating(1)); }
+Tensor absoluteError(Call &c) { return abs(c.widened(0) - c.widened(1)); }
 Tensor squaredError(Call &c) { return square(c.floating(0) - c.floating(1)); }
 
 Tensor smoothL1(Call &c) {
-  Tensor error = absoluteError(c);
+  Tensor error = abs(c.floating(0) - c.floating(1));
   double beta = c.real("beta");
   return where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta);
 }
 
 Tensor huber(Call &c) {
-  Tensor error = absoluteError(c);
+  Tensor error = abs(c.floating(0) - c.floating(1));
   double delta = c.real("delta");
   return where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta));
 }

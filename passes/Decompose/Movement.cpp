@@ -172,11 +172,6 @@ Tensor channelShuffle(Call &c) {
                    [&](Expr i) { return mod(i, groups) * each + floorDiv(i, groups); });
 }
 
-Tensor resize(Call &c) {
-  Expr count = sym::product(c.shape());
-  return padAlong(flatten(c.tensor(0)), 0, count, [](Expr i) { return i; }, 0).reshape(c.shape());
-}
-
 //===- Padding
 //----------------------------------------------------------------------------------===//
 
@@ -266,7 +261,6 @@ const Lowering kLowerings[] = {
     {"pixel_shuffle", pixelShuffle},
     {"pixel_unshuffle", pixelUnshuffle},
     {"channel_shuffle native_channel_shuffle", channelShuffle},
-    {"resize resize_as", resize},
 
     {"pad", [](Call &c) { return padded(c, c.string("mode")); }},
     {"constant_pad_nd", [](Call &c) { return padded(c, "constant"); }},

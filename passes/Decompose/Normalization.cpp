@@ -74,7 +74,7 @@ Tensor instanceNorm(Call &c) {
 /// The importer has already spelled out the update of the running statistics.
 Tensors batchNorm(Call &c) {
   // Outside training, the statistics that eager returns are empty on a CPU and these on a GPU.
-  if (!c.flag("training"))
+  if (!c.flag("training", c.name() == "_batch_norm_with_update"))
     return {byRunningStatistics(c), c.floating("running_mean"),
             rsqrt(c.floating("running_var") + c.real("eps"))};
   Tensor x = c.floating(0);
@@ -101,7 +101,7 @@ const Lowering kLowerings[] = {
     {"group_norm native_group_norm", groupNorm},
     {"instance_norm", instanceNorm},
     {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
-     "_batch_norm_no_update",
+     "_batch_norm_no_update _batch_norm_with_update",
      batchNorm},
     {"_weight_norm", weightNorm},
 };

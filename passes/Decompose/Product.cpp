@@ -24,6 +24,20 @@ Tensor addbmm(Call &c) {
   return addedToSelf(c, matrixProduct(left, right));
 }
 
+Tensor groupedProduct(Call &c) {
+  Tensor rows = c.tensor(0), weights = c.as(1, rows.dtype());
+  if (c.has("bias"))
+    return c.refuse("with a bias");
+  if (weights.rank() != 3)
+    return c.refuse("with groups that split the second operand's columns or the inner axis");
+  if (rows.rank() == 3)
+    return matrixProduct(rows, weights);
+  TensorType sums = rows.type().with(c.shape()).with(accumulationType(rows.dtype()));
+  return rows.wrap(GroupedMatmulOp::create(rows.getBuilder(), sums, rows.value(),
+                                           weights.transpose(1, 2).value(),
+                                           c.as("offs", DType::I32).value()));
+}
+
 Tensor addr(Call &c) { return addedToSelf(c, multiply(c.widened(1).unsqueeze(1), c.widened(2))); }
 
 Tensor vecdot(Call &c) {
@@ -224,7 +238,7 @@ Tensor inner(Call &c) {
 
 Tensor bilinear(Call &c) {
   auto operand = [&](Key key, llvm::StringRef term) {
-    Tensor x = c.floating(key);
+    Tensor x = c.widened(key);
     return Labelled::from(x, labelsOf(term, x.rank()));
   };
   Tensor result =
@@ -238,6 +252,7 @@ const Lowering kLowerings[] = {
     {"matmul linalg_matmul mm bmm mv _int_mm", [](Call &c) { return product(c, 0, 1); }},
     {"addmm addmv baddbmm", [](Call &c) { return addedToSelf(c, product(c, 1, 2)); }},
     {"addbmm", addbmm},
+    {"_grouped_mm transformers::grouped_mm_fallback", groupedProduct},
     {"addr", addr},
     {"dot vdot linalg_vecdot", vecdot},
     {"outer ger", [](Call &c) { return contractAxes(c, {}, {}); }},

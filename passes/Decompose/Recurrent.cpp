@@ -58,12 +58,16 @@ struct Layer {
 
 template <Cell cell>
 Tensors oneStep(Call &c) {
+  if (!c.requireFloatResult())
+    return {};
   Layer layer{c.tensor("w_ih"), c.tensor("w_hh"), c.tensor("b_ih"), c.tensor("b_hh")};
   return layer.step(cell, linear(c.tensor(0), layer.inputWeight, layer.inputBias), c.tensors("hx"));
 }
 
 template <Cell cell>
 Tensors layers(Call &c) {
+  if (!c.requireFloatResult())
+    return {};
   auto timeFirst = [&](Tensor x) { return c.flag("batch_first") ? x.transpose(0, 1) : x; };
   Tensor sequence = timeFirst(c.tensor(0));
   std::optional<int64_t> length = sequence.size(0).constant();
@@ -72,6 +76,11 @@ Tensors layers(Call &c) {
   int64_t directions = 1 + c.flag("bidirectional"), count = c.integer("num_layers") * directions;
   if (c.flag("train") && c.real("dropout") > 0 && count > directions)
     return {c.refuse("with dropout in training mode, where it is random")};
+
+  // The rest of such a graph was traced on the wrong shape, so it need not mean what eager does.
+  if (c.shape(1).size() != 3 && (c.isUsed(1) || c.isUsed(2)))
+    return {c.refuse("where the program uses its final state, which this version of PyTorch "
+                     "exported with an extra axis; take the last step of the output instead")};
 
   Tensors weights = c.tensors("params"), initial = c.tensors("hx"), outputs;
   llvm::SmallVector<Tensors, 2> finals(initial.size());

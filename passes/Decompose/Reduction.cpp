@@ -103,7 +103,8 @@ Tensors spreadAndMean(Call &c) {
                                           : c.full({}, x.dtype(), c.flag("unbiased", true));
   Tensor freedom = relu(sizeLike(x, countAlong(x, over.axes)) - correction);
   Tensor variance = over(Combiner::Sum, square(x - center)) / freedom;
-  return {root ? sqrt(variance) : variance, center.reshape(variance.shape())};
+  // Eager sums the mean that it returns in f64.
+  return {root ? sqrt(variance) : variance, mean(x.to(DType::F64), over.axes, over.keep)};
 }
 
 Tensor normOf(Call &c, double order) {

@@ -125,8 +125,6 @@ Tensor resizeAxes(Call &c, Tensor x, Method method) {
 
 template <Method method>
 Tensor interpolate(Call &c) {
-  if (!isFloat(c.dtype()))
-    return c.refuse("on integers, which eager interpolates in fixed point");
   return resizeAxes(c, c.floating(0), method);
 }
 

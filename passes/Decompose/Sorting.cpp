@@ -105,6 +105,12 @@ Tensor histc(Call &c) {
   Expr bins = c.shape()[0];
   Tensor inside = (x >= low) & (x <= high);
   Tensor bin = minimum((x - low) * sizeLike(x, bins) / (high - low), sizeLike(x, bins - 1));
+  // Comparing every element with every bin is more work than a scatter, but runs in parallel.
+  constexpr int64_t kFewBins = 1024;
+  if (provablyLessEqual(bins, kFewBins)) {
+    Tensor hits = eq(where(inside, bin, -1).to(DType::I32), c.range(bins, DType::I32).unsqueeze(1));
+    return sum(hits.to(DType::I64), {1});
+  }
   return scatterAlong(c.full({bins}, DType::I64, 0), 0, where(inside, bin, 0), inside,
                       Combiner::Sum);
 }

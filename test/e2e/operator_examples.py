@@ -1,7 +1,7 @@
 """Arguments for every row of the operator table.
 
 `add("names", *args, **kwargs)` offers one call to every overload of each name. test_operators.py
-makes it on those that accept it, and again with its float tensors cast to other dtypes.
+makes it on those that accept it, and again with its float32 tensors cast to other dtypes.
 """
 
 from collections import defaultdict
@@ -183,6 +183,7 @@ add("bucketize", EDGES, STEPS)
 add("bucketize", 1, STEPS)
 add("histc", INTEGERS.float(), 5, -10, 10)
 add("histc", STEPS, 3)
+add("histc", STEPS, 2048, -4, 4)
 add("nonzero_static", MASK, size=20)
 
 # Indexing
@@ -197,6 +198,7 @@ add("_unsafe_masked_index", ROW, PICKS < 3, [PICKS * 2], 7)
 add("_unsafe_masked_index_put_accumulate", ROW, PICKS < 3, [PICKS * 2], randn(3))
 add("masked_scatter", X, MASK, Y)
 add("embedding", X, PLACES)
+add("embedding_renorm", X, PICKS, 4.0, 2.0)
 for mode in range(3):
     bags = X, COUNTS // 2, tensor([0, 2, 2, 5]), False, mode
     add("embedding_bag _embedding_bag _embedding_bag_forward_only", *bags)
@@ -235,8 +237,6 @@ add("fft_fftshift fft_ifftshift flipud fliplr rot90 tril triu diag_embed", CUBE)
 add("rot90", CUBE, -1, [2, 0])
 add("pixel_shuffle channel_shuffle native_channel_shuffle", IMAGE, 2)
 add("pixel_unshuffle", CUBE, 2)
-add("resize", X, [3, 5])
-add("resize_as", X, ROW)
 for mode in "constant", "reflect", "replicate", "circular":
     add("pad", IMAGE, [2, 3, -1, 2], mode)
 add("constant_pad_nd", X, [1, -2], 7)
@@ -263,6 +263,10 @@ add("addmm", randn(5), X, MATRIX, beta=2, alpha=3)
 add("addmm", torch.full([5], nan), X, MATRIX, beta=0)
 add("addmv", SHIFT, X, ROW)
 add("baddbmm addbmm", randn(4, 5), CUBE, BATCH, alpha=2)
+EXPERTS = randn(3, 8, 16)
+ROUTED = randn(10, 8), EXPERTS, tensor([3, 3, 10], dtype=torch.int32)
+add("_grouped_mm grouped_mm_fallback", *ROUTED)
+add("_grouped_mm", randn(3, 4, 8), EXPERTS)
 add("addr", X, SCALE, ROW, beta=2)
 add("cross", CUBE, randn(3, 4, 6))
 add("linalg_cross", CUBE, randn(3, 1, 6), dim=0)
@@ -340,7 +344,7 @@ add(
 )
 add("_native_batch_norm_legit", SIGNAL, SCALE, SHIFT, True, 0.1, 1e-5)
 add(
-    "_native_batch_norm_legit_no_training _batch_norm_no_update",
+    "_native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update",
     *(IMAGE, SCALE, SHIFT, SHIFT, VARIANCE, 0.1, 1e-5),
 )
 add("_weight_norm", X, randn(4, 1))
@@ -364,10 +368,12 @@ for first in False, True:
 # Recurrent
 for name, gates in ("rnn_tanh", 1), ("rnn_relu", 1), ("gru", 3), ("lstm", 4):
     weights = [randn(5 * gates, 6) / 2, randn(5 * gates, 5) / 2, randn(5 * gates), randn(5 * gates)]
-    state, states = randn(4, 5), randn(2, 4, 5)
+    # PyTorch exports an LSTM's final state with the right shape only for a batch of one.
+    batch = 1 if name == "lstm" else 4
+    state, states = randn(4, 5), randn(2, batch, 5)
     add(f"{name}_cell", X, [state, -state] if gates == 4 else state, *weights)
     initial = [states, -states] if gates == 4 else states
-    add(name, CUBE, initial, weights * 2, True, 1, 0.0, False, True, False)
+    add(name, randn(3, batch, 6), initial, weights * 2, True, 1, 0.0, False, True, False)
 
 # Resampling
 for rank, batch, linear in (1, SIGNAL, "linear"), (2, IMAGE, "bilinear"), (3, VOLUME, "trilinear"):

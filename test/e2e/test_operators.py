@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 import torch
+import transformers.integrations.moe  # noqa: F401 (registers its custom operator)
 from torch.utils import _pytree as pytree
 
 from harness import Checker
@@ -23,6 +24,10 @@ DTYPES = ["float32", "bfloat16", "float16", "float64", "int64", "uint8", "bool"]
 FIRST_RESULT_ONLY = re.compile("embedding_bag|flash_attention")
 
 
+# Eager takes integers for these too, but ingot refuses them.
+FLOATS_ONLY = re.compile("^rnn_|^gru|^lstm|_backward|affine_grid|linear[123]d|cubic|_loss")
+
+
 def rows(family: str) -> Iterator[tuple[Any, str]]:
     """Each row's operator, and its schema as the table spells it."""
     text = (TABLE / f"{family}.def").read_text()
@@ -30,8 +35,10 @@ def rows(family: str) -> Iterator[tuple[Any, str]]:
         r'^OPERATOR\S*?\((?:\w+,\s+)?((?:"(?:[^"\\]|\\.)*"\s*)+)\)', text, re.M
     ):
         schema = re.sub(r'"\s*\n\s*"', "", literals)[1:-1].replace('\\"', '"')
-        name, _, overload = schema.partition("(")[0].partition(".")
-        yield getattr(getattr(torch.ops.aten, name), overload or "default"), schema
+        schema = schema if "::" in schema else f"aten::{schema}"
+        namespace, name, *overload = re.split(r"::|\.", schema.partition("(")[0])
+        packet = getattr(getattr(torch.ops, namespace), name)
+        yield getattr(packet, overload[0] if overload else "default"), schema
 
 
 def run(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +60,7 @@ def fits(op: Any, call: Call) -> bool:
 def cast(call: Call, dtype: torch.dtype) -> Call:
     @functools.cache
     def convert(tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.is_floating_point():
+        if tensor.dtype != torch.float32:
             return tensor
         if dtype.is_floating_point:
             return tensor.to(dtype)
@@ -65,9 +72,11 @@ def cast(call: Call, dtype: torch.dtype) -> Call:
 def batch_of(family: str, dtype: torch.dtype) -> Batch:
     batch = Batch()
     for op, _ in rows(family):
+        if not dtype.is_floating_point and FLOATS_ONLY.search(op.__name__):
+            continue
         for index, call in enumerate(EXAMPLES[op.overloadpacket.__name__]):
             has_floats = any(
-                isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
+                isinstance(leaf, torch.Tensor) and leaf.dtype == torch.float32
                 for leaf in pytree.tree_leaves((call.args, call.kwargs))
             )
             if fits(op, call) and (has_floats or dtype == torch.float32):
@@ -78,12 +87,13 @@ def batch_of(family: str, dtype: torch.dtype) -> Batch:
 @pytest.mark.parametrize("family", FAMILIES)
 def test_rows_are_pytorchs_schemas(family: str) -> None:
     for op, schema in rows(family):
-        assert f"aten::{schema}" == str(op._schema)
+        assert schema == str(op._schema)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_row_has_an_example(family: str) -> None:
-    called = {label.split()[0] for label in batch_of(family, torch.float32).labels}
+    labels = batch_of(family, torch.float32).labels + batch_of(family, torch.bfloat16).labels
+    called = {label.split()[0] for label in labels}
     assert called == {op.__name__ for op, _ in rows(family)}
 
 

@@ -91,7 +91,7 @@ DYNAMIC: dict[str, Callable[[torch.Tensor], Any]] = {
         F.scaled_dot_product_attention(x, x, x, is_causal=True),
     ),
     "normalization": lambda x: (F.group_norm(x, 2), F.layer_norm(x, x.shape[-2:]), x.softmax(2)),
-    "sorting": lambda x: (x.sort(2), x.topk(3), x.median(3)),
+    "sorting": lambda x: (*x.sort(2), *x.topk(3), *x.median(3)),
 }
 
 
@@ -101,12 +101,11 @@ def test_dynamic_sizes(check: Checker, name: str) -> None:
         DYNAMIC[name],
         torch.randn(3, 4, 9, 12),
         dynamic_shapes=({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},),
-        also=[(torch.randn(2, 4, 14, 7),)],
+        also=[(torch.randn(2, 4, 13, 10),)],
     )
 
 
 MODULES: dict[str, Callable[[], nn.Module]] = {
-    "LSTM": lambda: nn.LSTM(8, 6, 2, batch_first=True, bidirectional=True, proj_size=4),
     "GRU": lambda: nn.GRU(8, 6, 2, bias=False),
     "encoder": lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(),
     "training batch norm": lambda: nn.BatchNorm1d(5),
@@ -117,6 +116,14 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
 @pytest.mark.parametrize("name", MODULES)
 def test_module(check: Checker, name: str) -> None:
     check(MODULES[name](), torch.randn(3, 5, 8), also=[(torch.randn(3, 5, 8),)])
+
+
+def test_lstm(check: Checker) -> None:
+    class Sequence(nn.LSTM):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+            return super().forward(x)[0]
+
+    check(Sequence(8, 6, 2, batch_first=True, bidirectional=True, proj_size=4), torch.randn(3, 5, 8))
 
 
 @pytest.mark.parametrize(
