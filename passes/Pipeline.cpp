@@ -20,12 +20,22 @@ void addAtenToPrim(OpPassManager &passes) {
   passes.addPass(createSimplify());
 }
 
-void addPrimToKernel(OpPassManager &passes, bool fuse) {
-  passes.addPass(createAssignLayouts());
+void addPrimToKernel(OpPassManager &passes, bool fuse, std::optional<DType> half) {
   passes.addPass(createRefineAttention());
+  if (half)
+    passes.addPass(createLowerPrecision({*half == DType::BF16}));
+  if (fuse) {
+    passes.addPass(createNarrowRows());
+    passes.addPass(createMergeProducts());
+  }
+  passes.addPass(createAssignLayouts());
   passes.addPass(createExpandComposites());
+  if (fuse)
+    passes.addPass(createConcatInPlace());
   passes.addPass(createPartition({fuse}));
   passes.addPass(createHoistConstants());
+  if (fuse)
+    passes.addPass(createFusePrologues());
 }
 
 void addKernelToPlan(OpPassManager &passes) {

@@ -1,5 +1,7 @@
 #include "Grouping.h"
 
+#include "ingot/Target/CUDA/Emit.h"
+
 using namespace mlir;
 using namespace ingot::prim;
 using ingot::kernel::Kind;
@@ -9,6 +11,8 @@ namespace ingot::partition {
 namespace {
 
 Expr elementsOf(Operation *op) {
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return typeOf(scatter.getUpdates()).getNumElements();
   return typeOf(isa<AssertOp>(op) ? op->getOperand(0) : op->getResult(0)).getNumElements();
 }
 
@@ -30,6 +34,11 @@ public:
     for (Group *candidate : latestFirst)
       if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
         home = candidate;
+    // Scalar bookkeeping rides on any small kernel.
+    for (const auto &candidate : llvm::reverse(order))
+      if (!home && fuse && elementsOf(op) == 1 && isSmall(*candidate) &&
+          tryJoin(op, alone, *candidate, latestFirst))
+        home = candidate.get();
     if (!home) {
       alone.place = order.size();
       home = order.emplace_back(std::make_unique<Group>(std::move(alone))).get();
@@ -66,14 +75,12 @@ private:
 
   Group makeGroup(Operation *op) const {
     Group group{Kind::Pointwise, {elementsOf(op)}};
-    if (isa<MatmulOp>(op)) {
-      ArrayRef<Expr> shape = shapeOf(op->getResult(0));
-      group = {Kind::Gemm,
-               {sym::product(shape.drop_back(2)), shape[shape.size() - 2], shape.back()}};
+    if (isProduct(op)) {
+      group = {Kind::Gemm, productDomain(op)};
     } else if (isa<AttentionOp>(op)) {
       group.kind = Kind::Attention;
-    } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
-      group = {Kind::Scatter, {typeOf(scatter.getUpdates()).getNumElements()}};
+    } else if (isa<ScatterOp>(op)) {
+      group.kind = Kind::Scatter;
     } else if (isa<ScanOp>(op) || (isa<ReduceOp>(op) && reducesRows(cast<ReduceOp>(op)))) {
       ArrayRef<Expr> shape = shapeOf(op->getOperand(0));
       group = {isa<ScanOp>(op) ? Kind::Scan : Kind::Reduction,
@@ -88,14 +95,24 @@ private:
                  function_ref<bool(Operation *, Expr)> isAtHand) const {
     return llvm::all_of(storage.readsOf(op, position), [&](const Read &read) {
       Operation *source = read.tensor.getDefiningOp();
-      return !group.members.contains(source) || (read.position && isAtHand(source, *read.position));
+      return !group.members.contains(source) ||
+             (read.position && !isa<ScatterOp>(source) && isAtHand(source, *read.position));
     });
   }
 
+  /// Whether every thread of `group` can afford to compute and store a scalar as well.
+  static bool isSmall(const Group &group) {
+    sym::Range elements = group.domain[0].range();
+    return group.kind == Kind::Pointwise && elements.min >= 1 && elements.max <= 4096 &&
+           !isa<AssertOp>(group.members.front().first);
+  }
+
   bool fitsElements(Operation *op, const Group &group) const {
-    Expr position = Expr::variable("element", group.domain[0]);
-    return elementsOf(op) == group.domain[0] &&
-           readsOnly(op, position, group, [&](Operation *, Expr at) { return at == position; });
+    Expr position = Expr::variable("element", elementsOf(op));
+    return (elementsOf(op) == group.domain[0] || (elementsOf(op) == 1 && isSmall(group))) &&
+           readsOnly(op, position, group, [&](Operation *member, Expr at) {
+             return elementsOf(member) == 1 || (elementsOf(op) != 1 && at == position);
+           });
   }
 
   bool fitsRows(Operation *op, const Group &group, Expr rows, Expr columns) const {
@@ -147,16 +164,18 @@ private:
       if (Operation *source = read.tensor.getDefiningOp();
           group.members.contains(source) && read.position)
         begin = sym::min(begin, group.members.lookup(source).begin + *read.position);
+    begin = sym::floorDiv(begin, 64) * 64;
     for (Expr width : {*columns, *columns * 2}) {
       Span span{begin, begin + width};
       bool whole = begin == 0 && width == total;
-      bool blocked = llvm::all_of(std::array{begin, width, total}, [](Expr edge) {
-        return edge.isConstant() && edge.offset() % 64 == 0;
-      });
+      bool blocked = sym::provablyLessEqual(span.end, total) &&
+                     llvm::all_of(std::array{begin, width, total}, [](Expr edge) {
+                       return edge.isConstant() && edge.offset() % 64 == 0;
+                     });
       if ((whole || blocked) && fitsEpilogue(op, group, span, false))
         return std::pair(span, false);
-      if (blocked && target.isGpu() && !storage.isConstant(op) &&
-          fitsEpilogue(op, group, span, true))
+      if (blocked && !storage.isConstant(op) && fitsEpilogue(op, group, span, true) &&
+          cuda::hasMainLoop(group.members.front().first, target, {.paired = true}))
         return std::pair(span, true);
     }
     return std::nullopt;
@@ -173,6 +192,12 @@ private:
                                             : group.kind == Kind::Pointwise &&
                                                   group.domain[0] == sym::product(alone.domain)) &&
              fitsRows(op, group, alone.domain[0], alone.domain[1]);
+    } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      // An epilogue's tiles run in no order, which on a CPU would change who wins a collision.
+      if (group.kind == Kind::Gemm && !scatter.getCombiner() &&
+          (target.isGpu() || scatter.getIndices().empty()))
+        placement = placeInEpilogue(op, group);
+      fits = placement.has_value();
     } else if (alone.kind == Kind::Pointwise && !isa<ReduceOp>(op)) {
       if (group.kind == Kind::Gemm)
         placement = placeInEpilogue(op, group);
@@ -228,7 +253,7 @@ std::vector<std::unique_ptr<Group>> formGroups(Block &body, const Storage &stora
   Grouper grouper(storage, target, fuse);
   for (Operation &op : body)
     if (isa<AssertOp>(op) ||
-        (op.getNumResults() == 1 && !isa<ReadOp>(op) && storage.isStored(op.getResult(0))))
+        (op.getNumResults() == 1 && !isa<ReadOp, EmptyOp>(op) && storage.isStored(op.getResult(0))))
       grouper.add(&op);
   return std::move(grouper.order);
 }

@@ -32,11 +32,13 @@ std::string nameKernel(kernel::Kind kind, Block &body) {
     if (auto attention = dyn_cast<AttentionOp>(op))
       return std::string("attention") + (attention.getCausal() ? "_causal" : "") +
              (attention.getMask() ? "_masked" : "");
-    if (isa<MatmulOp>(op))
+    if (isa<ConvOp, GroupedMatmulOp>(op))
+      words.insert(isa<ConvOp>(op) ? "conv" : "grouped");
+    if (isProduct(&op))
       product = operatorOf(&op);
   }
   for (Operation &op : body.without_terminator()) {
-    if (isa<ViewOp, ConstantOp, IotaOp, CastOp, BitcastOp, MatmulOp>(op))
+    if (isProduct(&op) || isa<ViewOp, ConstantOp, IotaOp, CastOp, BitcastOp, PackOp>(op))
       continue;
     StringRef word = operatorOf(&op);
     if (word == product) {

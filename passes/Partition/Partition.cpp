@@ -27,7 +27,7 @@ public:
   void run(ArrayRef<std::unique_ptr<Group>> groups) {
     SmallVector<Operation *> old;
     for (Operation &op : body.without_terminator())
-      if (!isa<ReadOp, WriteOp>(op))
+      if (!isa<ReadOp, EmptyOp, WriteOp>(op))
         old.push_back(&op);
     Operation *terminator = body.getTerminator();
     auto writes = llvm::to_vector(body.getOps<WriteOp>());
@@ -41,12 +41,16 @@ public:
     for (const auto &group : groups)
       contents.push_back(contentsOf(*group));
     for (OpOperand *exit : exits)
-      needed.insert(lookThroughReshapes(exit->get()));
+      ++exitCounts[lookThroughReshapes(exit->get())];
     for (auto [group, content] : llvm::zip(groups, contents))
       outline(*group, content);
 
-    for (OpOperand *exit : exits)
+    for (OpOperand *exit : exits) {
+      Value base = lookThroughReshapes(exit->get());
+      if (!copies[base].empty())
+        outlined.map(base, copies[base].pop_back_val());
       exit->set(inMemory(exit->get()));
+    }
     for (WriteOp write : writes)
       write->moveBefore(terminator);
     for (Operation *op : llvm::reverse(old))
@@ -94,14 +98,21 @@ private:
   void outline(const Group &group, const Contents &contents) {
     SmallVector<Value> inputs, results;
     sym::Shape spans;
-    auto scatter = dyn_cast<ScatterOp>(group.members.front().first);
-    if (scatter)
-      inputs.push_back(inMemory(scatter.getDest()));
+    for (Operation *op : contents.ops)
+      if (auto scatter = dyn_cast<ScatterOp>(op))
+        inputs.push_back(inMemory(scatter.getDest()));
     for (Value input : contents.inputs)
       inputs.push_back(outlined.lookupOrDefault(input));
     for (auto [member, span] : group.members) {
-      if (member->getNumResults() == 1 && needed.contains(member->getResult(0))) {
-        results.push_back(member->getResult(0));
+      if (member->getNumResults() == 0)
+        continue;
+      // Storing a value once for each place that it leaves by saves a copy.
+      Value value = member->getResult(0);
+      int count = std::max<int>(needed.contains(value), exitCounts.lookup(value));
+      if (isa<ScatterOp, ScanOp, AttentionOp>(member))
+        count = 1;
+      for (int i = 0; i < count; ++i) {
+        results.push_back(value);
         spans.append({span.begin, span.end});
       }
     }
@@ -118,20 +129,29 @@ private:
     IRMapping inside;
     inside.map(contents.inputs, block.getArguments().take_back(contents.inputs.size()));
     auto inner = OpBuilder::atBlockEnd(&block);
-    for (Operation *op : contents.ops)
-      if (Operation *copy = inner.clone(*op, inside); op == scatter)
-        copy->setOperand(0, block.getArgument(0));
+    unsigned destination = 0;
+    for (Operation *op : contents.ops) {
+      Operation *copy = inner.clone(*op, inside);
+      if (isa<ScatterOp>(op))
+        copy->setOperand(0, block.getArgument(destination++));
+      if (auto map = dyn_cast<MapOp>(op); map && map.getFn() == Fn::Mul && !map->hasOneUse())
+        copy->setAttr(kernel::kSharedAttribute, inner.getUnitAttr());
+    }
     kernel::YieldOp::create(
         inner, builder.getUnknownLoc(),
         llvm::map_to_vector(results, [&](Value v) { return inside.lookup(v); }));
     fusion.setName(nameKernel(group.kind, block));
     outlined.map(results, fusion.getResults());
+    for (auto [old, result] : llvm::zip(results, fusion.getResults()))
+      copies[old].push_back(result);
   }
 
   const Storage &storage;
   OpBuilder builder;
   Block &body;
   DenseSet<Value> needed; ///< Outside the group that computes them
+  DenseMap<Value, int> exitCounts;
+  DenseMap<Value, SmallVector<Value, 1>> copies;
   IRMapping outlined;
 };
 

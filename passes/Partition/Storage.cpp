@@ -6,7 +6,9 @@ using namespace ingot::prim;
 namespace ingot::partition {
 namespace {
 
-bool isInMemory(Value value) { return isa<BlockArgument>(value) || value.getDefiningOp<ReadOp>(); }
+bool isInMemory(Value value) {
+  return isa<BlockArgument>(value) || isa<ReadOp, EmptyOp>(value.getDefiningOp());
+}
 
 int64_t bytesOf(Value value) {
   return estimate(typeOf(value).getNumElements()) * byteSize(dtypeOf(value));
@@ -48,7 +50,7 @@ struct Cost {
 
 void forEachDirectRead(Operation *op, std::optional<sym::Expr> position,
                        function_ref<void(Value, std::optional<sym::Expr>)> visit) {
-  if (!position || isa<MatmulOp, AttentionOp, ScatterOp, ScanOp>(op)) {
+  if (!position || isProduct(op) || isa<AttentionOp, ScanOp>(op)) {
     for (Value operand : op->getOperands())
       visit(operand, std::nullopt);
   } else if (auto view = dyn_cast<ViewOp>(op)) {
@@ -69,7 +71,8 @@ void forEachDirectRead(Operation *op, std::optional<sym::Expr> position,
     }
   } else {
     for (OpOperand &operand : op->getOpOperands()) {
-      bool unknown = isa<PadOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 0);
+      bool unknown =
+          isa<PadOp>(op) || (isa<GatherOp, ScatterOp>(op) && operand.getOperandNumber() == 0);
       visit(operand.get(), unknown ? std::nullopt : position);
     }
   }
@@ -84,10 +87,11 @@ bool isReadableInPlace(Operation *op, Value operand, const StridedView &view, Ta
   ArrayRef<sym::Expr> strides = view.strides, shape = shapeOf(operand);
   if (isa<AttentionOp>(op))
     return strides.back() == 1 && isAligned(view.offset) &&
-           llvm::all_of(llvm::zip(strides.drop_back(), shape), [](auto axis) {
-             auto [stride, size] = axis;
-             return size == 1 || (stride != 0 && isAligned(stride));
-           });
+           llvm::all_of(strides.drop_back(), isAligned);
+  if (isa<GroupedMatmulOp>(op))
+    return llvm::is_contained(strides.take_back(operand == op->getOperand(0) ? 1 : 2), 1) &&
+           isAligned(view.offset) &&
+           llvm::all_of(strides, [](sym::Expr stride) { return stride == 1 || isAligned(stride); });
   return !target.isGpu() || llvm::is_contained(strides.take_back(2), 1) ||
          llvm::is_contained(shape.take_back(2), 1);
 }
@@ -124,16 +128,18 @@ void Storage::require(Value value) { stored.insert(lookThroughReshapes(value)); 
 void Storage::requireOperands(Operation *op, Target target) {
   if (op->getNumResults() == 1 && !isRecomputable(op))
     stored.insert(op->getResult(0));
-  if (isa<MatmulOp, AttentionOp>(op)) {
-    for (Value operand : op->getOperands().take_front(isa<MatmulOp>(op) ? 2 : 3)) {
+  if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
+    require(grouped.getEnds());
+  if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op)) {
+    for (Value operand : op->getOperands().take_front(isProduct(op) ? 2 : 3)) {
       std::optional<StridedView> view = asStrided(operand);
       require(view && isReadableInPlace(op, operand, *view, target) ? view->base : operand);
     }
   } else if (isa<ScatterOp, WriteOp>(op)) {
     require(op->getOperand(0));
-  } else if (op->hasTrait<OpTrait::IsTerminator>()) {
-    for (Value result : op->getOperands())
-      require(result);
+  } else if (isa<ConvOp>(op) || op->hasTrait<OpTrait::IsTerminator>()) {
+    for (Value operand : op->getOperands())
+      require(operand);
   }
 }
 
@@ -161,8 +167,7 @@ void Storage::chooseByCost(Block &body, bool fuse) {
     Value value = op.getResult(0);
     Cost cost{instructionsOf(&op)};
     for (Value operand : SetVector<Value>(op.operand_begin(), op.operand_end())) {
-      Cost part = isStored(operand) ? Cost{0, bytesOf(operand),
-                                           isa_and_nonnull<MatmulOp>(operand.getDefiningOp())}
+      Cost part = isStored(operand) ? Cost{0, bytesOf(operand), isProduct(operand.getDefiningOp())}
                                     : costs[operand];
       cost.instructions += part.instructions;
       cost.bytesRead += part.bytesRead;

@@ -22,13 +22,12 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
   }
   for (auto [time, op] : llvm::enumerate(body)) {
     auto call = dyn_cast<kernel::CallOp>(op);
-    if (!call || !call.getInPlace())
+    if (!call)
       continue;
-    Value dest = lookThroughReshapes(call.getInputs()[0]);
-    if (lastUse[dest] == time && llvm::none_of(call.getInputs().drop_front(), [&](Value other) {
-          return lookThroughReshapes(other) == dest;
-        }))
-      successor[dest] = call.getResult(0);
+    auto inputs = llvm::map_to_vector(call.getInputs(), lookThroughReshapes);
+    for (auto [result, input] : llvm::zip(call.getResults(), call.getUpdates()))
+      if (input >= 0 && lastUse[inputs[input]] == time && llvm::count(inputs, inputs[input]) == 1)
+        successor[inputs[input]] = result;
   }
 
   // The caller's memory and the state are updated in place only on the way to their final value.
@@ -41,7 +40,7 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
         homes[link] = write.getTarget();
   }
   for (auto [time, op] : llvm::enumerate(body))
-    if (isa<kernel::CallOp>(op))
+    if (isa<kernel::CallOp, prim::EmptyOp>(op))
       for (Value result : op.getResults())
         if (!homes.contains(result))
           place(result, time);

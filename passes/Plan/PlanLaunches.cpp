@@ -78,11 +78,12 @@ private:
   void launch(kernel::CallOp call) {
     b.setLoc(call.getLoc());
     auto arguments = llvm::map_to_vector(call->getOperands(), [&](Value v) { return bufferOf(v); });
-    for (Value result : call.getResults())
-      arguments.push_back(bufferOf(result));
-    if (call.getInPlace()) {
-      copy(arguments.front(), arguments.back(), call.getResult(0));
-      arguments.front() = arguments.pop_back_val();
+    for (auto [result, input] : llvm::zip(call.getResults(), call.getUpdates())) {
+      Value buffer = bufferOf(result);
+      if (input < 0)
+        arguments.push_back(buffer);
+      else
+        copy(std::exchange(arguments[input], buffer), buffer, result);
     }
     if (call.getFaults())
       arguments.push_back(plan::FaultOp::create(b));
@@ -91,10 +92,39 @@ private:
     Operation *loop = kernel::getMainLoop(kernel);
     if (auto gemm = dyn_cast<kernel::GemmOp>(loop); gemm && !target.isGpu())
       return launchCpuGemm(call, kernel, gemm, arguments);
-    Attribute schedule = target.isGpu() ? prepareGrid(kernel, arguments)
-                                        : splitTasks(cast<kernel::ParallelOp>(loop));
-    plan::LaunchOp::create(b, kernel.getSymName(), call.getName(), stringifyKind(call.getKind()),
-                           arguments, kernel.getSymbols(), schedule);
+    auto create = [&](ArrayRef<Value> operands, Attribute schedule, plan::CandidateAttr candidate) {
+      plan::LaunchOp::create(b, kernel.getSymName(), call.getName(), stringifyKind(call.getKind()),
+                             operands, kernel.getSymbols(), schedule, candidate);
+    };
+    if (!target.isGpu())
+      return create(arguments, splitTasks(cast<kernel::ParallelOp>(loop)), nullptr);
+
+    auto [known, isNew] = sources.try_emplace(kernel);
+    if (isNew)
+      known->second = selectCandidates(kernel);
+    for (auto [index, source] : llvm::enumerate(known->second)) {
+      SmallVector<Value> operands(arguments);
+      Attribute grid = prepareGrid(source.launch, operands);
+      create(operands, grid,
+             source.problem.empty()
+                 ? nullptr
+                 : b.getAttr<plan::CandidateAttr>(source.schedule, source.problem, index,
+                                                  known->second.size()));
+    }
+  }
+
+  /// The tuned schedule if there is one, and otherwise all in a lazy library, or else the first.
+  std::vector<cuda::KernelSource> selectCandidates(kernel::FuncOp kernel) {
+    Operation *module = kernel->getParentOp();
+    cuda::KernelSource first = cuda::emitKernel(kernel, target);
+    auto tuning = module->getAttrOfType<DictionaryAttr>(plan::kTuningAttribute);
+    if (Attribute tuned = tuning ? tuning.get(first.problem) : nullptr) {
+      kernel->setAttr(cuda::kScheduleAttribute, tuned);
+      return {cuda::emitKernel(kernel, target)};
+    }
+    if (module->hasAttr(plan::kLazyAttribute) && !first.problem.empty())
+      return cuda::emitCandidates(kernel, target);
+    return {first};
   }
 
   Attribute splitTasks(kernel::ParallelOp loop) {
@@ -116,21 +146,17 @@ private:
   }
 
   /// Adds the scratch memory and descriptors that the kernel takes after its buffers.
-  Attribute prepareGrid(kernel::FuncOp kernel, SmallVector<Value> &arguments) {
-    auto [known, isNew] = launches.try_emplace(kernel);
-    if (isNew)
-      known->second = cuda::emitKernel(kernel, target).launch;
-    const cuda::Launch &launch = known->second;
-
+  Attribute prepareGrid(const cuda::Launch &launch, SmallVector<Value> &arguments) {
     llvm::StringMap<Value> named;
     for (auto [index, argument] : llvm::enumerate(arguments))
       named[cuda::bufferName(index)] = argument;
     for (const cuda::ScratchSpec &scratch : launch.scratch)
       arguments.push_back(named[scratch.name] = plan::AllocOp::create(b, scratch.bytes));
     for (const cuda::TensorMapSpec &map : launch.tensorMaps)
-      arguments.push_back(plan::TensorMapOp::create(b, named.at(map.pointer), map.byteOffset,
-                                                    toType(b.getContext(), map.dtype), map.sizes,
-                                                    map.byteStrides, map.box, map.swizzleBytes));
+      arguments.push_back(plan::TensorMapOp::create(
+          b, named.at(map.pointer), map.byteOffset, toType(b.getContext(), map.dtype), map.sizes,
+          map.byteStrides, map.box, map.swizzleBytes, map.tf32,
+          map.im2col.empty() ? nullptr : b.getDenseI64ArrayAttr(map.im2col)));
     return b.getAttr<plan::GridAttr>(ArrayRef<Expr>(launch.grid), launch.threads,
                                      launch.sharedBytes, launch.cluster, launch.blocksPerProcessor);
   }
@@ -166,7 +192,7 @@ private:
   ImplicitLocOpBuilder b;
   DenseMap<Value, Value> buffers;
   SmallVector<Value> outputs;
-  DenseMap<Operation *, cuda::Launch> launches;
+  DenseMap<Operation *, std::vector<cuda::KernelSource>> sources;
 };
 
 struct PlanLaunches : impl::PlanLaunchesBase<PlanLaunches> {

@@ -1,5 +1,5 @@
 ingot_library(IngotSchedule
   SOURCES Arithmetic.cpp Contractions.cpp Evaluator.cpp Loops.cpp Parallel.cpp Schedule.cpp
-  DEPENDS IngotKernel)
+  DEPENDS IngotKernel IngotTargetCUDA)
 ingot_tablegen(IngotSchedule ingot/Passes/Schedule.td
   Schedule.h.inc "-gen-pass-decls -name Schedule")

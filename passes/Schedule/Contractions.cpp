@@ -3,6 +3,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Target/CUDA/Emit.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -27,7 +28,7 @@ Operand operandOf(Job &job, Value tensor) {
 
 class Epilogue : Evaluator {
 public:
-  Epilogue(Job &job, MatmulOp product, Block &body, int64_t width)
+  Epilogue(Job &job, Value product, Block &body, int64_t width)
       : Evaluator(job, body, width), job(job), product(product),
         sums(body.getArguments().drop_front(3)), columns(job.fusion.getDomain()[2]),
         unit(job.fusion.getPaired() ? 64 : width) {
@@ -67,11 +68,18 @@ public:
 private:
   void storeSpan(ArrayRef<size_t> results, Expr begin, Expr count, Expr local) {
     auto column = [&](size_t half) { return local * unit + within + 32 * static_cast<int>(half); };
-    for (auto [half, sum] : llvm::enumerate(sums))
-      remember(product, row * columns + begin + column(half), sum);
+    for (auto [half, sum] : llvm::enumerate(sums)) {
+      Expr position = row * columns + begin + column(half);
+      for (int64_t i : llvm::seq(width))
+        remember(product, atLane(position, i), arithmetic.lane(sum, i));
+      remember(product, position, sum);
+    }
     Expr rows = job.fusion.getDomain()[0] * job.fusion.getDomain()[1];
     for (size_t result : results) {
-      if (typeOf(job.results()[result]).getNumElements() != rows * count)
+      Value tensor = job.results()[result];
+      if (auto scatter = tensor.getDefiningOp<ScatterOp>())
+        tensor = scatter.getUpdates();
+      if (typeOf(tensor).getNumElements() != rows * count)
         storeResult(result, row * sym::floorDiv(count, 2) + local * 32 + within);
       else
         for (size_t half : llvm::seq(sums.size()))
@@ -80,7 +88,7 @@ private:
   }
 
   Job &job;
-  MatmulOp product;
+  Value product;
   ValueRange sums;
   Expr columns;
   int64_t unit;            ///< The columns in a block
@@ -90,25 +98,40 @@ private:
 } // namespace
 
 void buildGemm(Job &job) {
-  MatmulOp product = *job.body().getOps<MatmulOp>().begin();
-  Operand lhs = operandOf(job, product.getLhs()), rhs = operandOf(job, product.getRhs());
-  sym::Shape sizes(shapeOf(product));
-  for (size_t axis = sizes.size() - 2; axis-- > 0;)
-    if (sizes[axis] == 1)
-      for (sym::Shape *list : {&sizes, &lhs.layout, &rhs.layout})
-        list->erase(list->begin() + axis);
-  int64_t width = widthDividing(sizes.back());
-  sizes.push_back(shapeOf(product.getLhs()).back());
+  Operation *product = &*llvm::find_if(job.body(), [](Operation &op) { return isProduct(&op); });
+  Value left = product->getOperand(0), right = product->getOperand(1),
+        result = product->getResult(0);
+  cuda::GemmProblem problem = cuda::describeProduct(product);
+  auto bufferOf = [&](Value tensor) -> Value {
+    Value base = lookThroughViews(genericElement(tensor)).tensor;
+    return isa<BlockArgument>(base) ? job.inputBuffer(base) : Value();
+  };
+  auto layoutOf = [](const cuda::Strided &operand) {
+    sym::Shape layout(operand.strides);
+    layout.push_back(operand.offset);
+    return layout;
+  };
+  sym::Shape sizes(problem.batch);
+  sizes.append({problem.m, problem.n, problem.k});
 
   auto builder = ImplicitLocOpBuilder::atBlockEnd(job.kernel.getLoc(), job.kernel.getBody());
   bool paired = job.fusion.getPaired();
-  auto gemm = kernel::GemmOp::create(builder, lhs.buffer, rhs.buffer,
-                                     typeOf(product.getLhs()).getElementType(), sizes, lhs.layout,
-                                     rhs.layout, width, paired);
+  auto gemm = kernel::GemmOp::create(
+      builder, bufferOf(left), bufferOf(right),
+      problem.groups ? bufferOf(product->getOperand(2)) : Value(), typeOf(left).getElementType(),
+      sizes, layoutOf(problem.a), layoutOf(problem.b), problem.width, paired,
+      problem.groups ? builder.getI64IntegerAttr(problem.groups->count) : nullptr,
+      problem.patches ? builder.getAttr<ExprsAttr>(cuda::listPatches(*problem.patches)) : nullptr);
+  if (!gemm.getLhs()) {
+    Block &prologue = addBlock(gemm.getPrologue(), 2);
+    prologue.addArgument(gemm.getRhs().getType(), gemm.getLoc());
+    buildPrologue(job, prologue, left);
+  }
   Block &body = addBlock(gemm.getEpilogue(), 3);
   for (int i = 0; i <= paired; ++i)
-    body.addArgument(Arithmetic::withLanes(typeOf(product).getElementType(), width), gemm.getLoc());
-  Epilogue(job, product, body, width).build();
+    body.addArgument(Arithmetic::withLanes(typeOf(result).getElementType(), problem.width),
+                     gemm.getLoc());
+  Epilogue(job, result, body, problem.width).build();
 }
 
 void buildAttention(Job &job) {

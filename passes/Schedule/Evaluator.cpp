@@ -29,7 +29,10 @@ bool endsInHalf(Operation *op) {
 
 MapOp asLoneProduct(Value value) {
   auto map = value.getDefiningOp<MapOp>();
-  return map && map.getFn() == Fn::Mul && value.hasOneUse() ? map : nullptr;
+  return map && map.getFn() == Fn::Mul && value.hasOneUse() &&
+                 !map->hasAttr(kernel::kSharedAttribute)
+             ? map
+             : nullptr;
 }
 
 } // namespace
@@ -39,7 +42,9 @@ Value Job::inputBuffer(Value argument) {
 }
 
 Value Job::resultBuffer(size_t index) {
-  return kernel.getBody()->getArgument(body().getNumArguments() + index);
+  size_t earlier = llvm::count_if(results().take_front(index),
+                                  [](Value result) { return !result.getDefiningOp<ScatterOp>(); });
+  return kernel.getBody()->getArgument(body().getNumArguments() + earlier);
 }
 
 Value Job::faultBuffer() {
@@ -72,7 +77,50 @@ Value Evaluator::rounded(Value tensor, Expr position) {
 
 void Evaluator::storeResult(size_t index, Expr position) {
   Value result = job.results()[index];
+  if (auto scatter = result.getDefiningOp<ScatterOp>())
+    return update(scatter, position);
+  if (typeOf(result).getNumElements() == 1)
+    position = 0;
   store(at(result, position), job.resultBuffer(index), dtypeOf(result), position);
+}
+
+void Evaluator::update(ScatterOp scatter, Expr position) {
+  auto chosen = llvm::map_to_vector(scatter.getIndices(), [&](Value i) { return at(i, position); });
+  Value values = rounded(scatter.getUpdates(), position), dest = job.inputBuffer(scatter.getDest());
+  ArrayRef<Expr> shape = shapeOf(scatter);
+  DType dtype = dtypeOf(scatter);
+
+  auto write = [&](Expr from, Value value, ArrayRef<Value> places) {
+    sym::Shape indices = mapPosition(scatter.getMap(), from, shapeOf(scatter.getUpdates()));
+    for (auto [place, axis] : llvm::zip(places, scatter.getAxes()))
+      indices[axis] = bind(place, shape[axis]);
+    Expr to = sym::linearize(indices, shape);
+    if (std::optional<Combiner> combiner = scatter.getCombiner())
+      value = arithmetic.combine(*combiner, dtype, load(dest, dtype, to), value);
+    store(value, dest, dtype, to);
+  };
+  if (chosen.empty())
+    return write(position, values, {});
+  bool apart = llvm::any_of(chosen, [](Value value) { return Arithmetic::lanesOf(value) > 1; });
+  for (int64_t i : llvm::seq(apart ? width : 1)) {
+    auto places =
+        llvm::map_to_vector(chosen, [&](Value value) { return arithmetic.lane(value, i); });
+    Value inRange = areWithin(places, scatter.getAxes(), shape);
+    when(inRange, [&] {
+      write(apart ? atLane(position, i) : position, apart ? arithmetic.lane(values, i) : values,
+            places);
+    });
+    when(arithmetic.apply(Fn::Not, DType::Bool, inRange), [&] { reportFault(scatter); });
+  }
+}
+
+Value Evaluator::areWithin(ArrayRef<Value> places, ArrayRef<int64_t> axes, ArrayRef<Expr> shape) {
+  Value all;
+  for (auto [place, axis] : llvm::zip(places, axes)) {
+    Value below = arithmetic.isBelow(place, index(shape[axis]));
+    all = all ? arithmetic.apply(Fn::And, DType::Bool, {all, below}) : below;
+  }
+  return all;
 }
 
 void Evaluator::reportFault(Operation *op) {
@@ -97,6 +145,7 @@ Value Evaluator::compute(Operation *op, Expr position) {
       .Case([&](BitcastOp cast) {
         return arithmetic.bitcast(at(cast.getSource(), position), dtypeOf(cast.getSource()), dtype);
       })
+      .Case([&](PackOp pack) { return at(pack.getSource(), position); })
       .Case([&](MapOp map) { return computeMap(map, position); })
       .Case([&](ReduceOp reduce) { return computeReduce(reduce, position); })
       .Case([&](GatherOp gather) { return computeGather(gather, position); })
@@ -170,11 +219,7 @@ Value Evaluator::computeGather(GatherOp gather, Expr position) {
     return laneByLane(gather, position);
 
   ArrayRef<Expr> shape = shapeOf(gather.getSource());
-  Value inRange;
-  for (auto [value, axis] : llvm::zip(chosen, gather.getAxes())) {
-    Value below = arithmetic.isBelow(value, index(shape[axis]));
-    inRange = inRange ? arithmetic.apply(Fn::And, DType::Bool, {inRange, below}) : below;
-  }
+  Value inRange = areWithin(chosen, gather.getAxes(), shape);
   DType dtype = dtypeOf(gather);
   return choose(
       inRange, Arithmetic::withLanes(registerType(builder.getContext(), dtype), lanesAt(position)),

@@ -35,7 +35,7 @@ public:
   mlir::Value at(mlir::Value tensor, sym::Expr position);
   mlir::Value rounded(mlir::Value tensor, sym::Expr position);
 
-  /// Stores the fusion's result number `index`.
+  /// Stores an element of the fusion's result number `index`, or for a scatter, one of its updates.
   void storeResult(size_t index, sym::Expr position);
   void reportFault(mlir::Operation *op);
   /// The type that `count` elements are combined in, one after another.
@@ -45,6 +45,7 @@ public:
                          sym::Expr position);
 
 private:
+  void update(prim::ScatterOp scatter, sym::Expr position);
   mlir::Value compute(mlir::Operation *op, sym::Expr position);
   mlir::Value computeMap(prim::MapOp map, sym::Expr position);
   mlir::Value computeReduce(prim::ReduceOp reduce, sym::Expr position);
@@ -52,6 +53,8 @@ private:
   mlir::Value computePad(prim::PadOp pad, sym::Expr position);
   mlir::Value computeConcat(prim::ConcatOp concat, sym::Expr position);
 
+  mlir::Value areWithin(llvm::ArrayRef<mlir::Value> places, llvm::ArrayRef<int64_t> axes,
+                        llvm::ArrayRef<sym::Expr> shape);
   mlir::Value laneByLane(mlir::Value tensor, sym::Expr position);
   /// Whether all lanes fall on the same side of each bound of `shape`.
   bool lanesAgree(llvm::ArrayRef<sym::Expr> indices, llvm::ArrayRef<sym::Expr> shape) const;
@@ -65,6 +68,8 @@ private:
 void buildMainLoop(Job &job);
 void buildGemm(Job &job);
 void buildAttention(Job &job);
+/// Fills the block of a gemm's prologue, which computes the [rows, columns] tensor `lhs`.
+void buildPrologue(Job &job, mlir::Block &body, mlir::Value lhs);
 
 /// The widest vector of at most `limit` lanes that tiles `size` exactly.
 int64_t widthDividing(sym::Expr size, int64_t limit = 8);

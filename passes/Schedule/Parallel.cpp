@@ -3,6 +3,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Target/CUDA/Templates.h"
 
 #include "llvm/ADT/bit.h"
 
@@ -22,7 +23,6 @@ public:
 
   Expr task, member;
 
-private:
   Tasks(Job &job, Block &body, Expr count, int64_t team, int64_t width)
       : Evaluator(job, body, width), task(bind(body.getArgument(0), count)),
         member(bind(body.getArgument(1), team)) {}
@@ -79,11 +79,21 @@ public:
       : Tasks(job, rows, schedule.team, columns * workPerElement(job), schedule.width), job(job),
         rows(rows), columns(columns), schedule(schedule) {}
 
+  RowKernel(Job &job, Block &body, Expr rows, Expr columns, RowSchedule schedule)
+      : Tasks(job, body, rows, schedule.team, schedule.width), job(job), rows(rows),
+        columns(columns), schedule(schedule) {}
+
+  void storeRow(Value tensor, Value buffer) {
+    reduceRows();
+    overVectors({}, [&](Expr position, Value) {
+      store(at(tensor, position), buffer, dtypeOf(tensor), position);
+      return Value();
+    });
+  }
+
   void build() {
-    for (auto reduce : job.body().getOps<ReduceOp>())
-      if (job.fusion.getKind() == kernel::Kind::Reduction && isPerRow(reduce) &&
-          shapeOf(reduce.getSource()).back() == columns)
-        remember(reduce, task, reduceRow(reduce));
+    if (job.fusion.getKind() == kernel::Kind::Reduction)
+      reduceRows();
 
     SmallVector<size_t> perElement;
     for (auto [index, result] : llvm::enumerate(job.results())) {
@@ -106,6 +116,12 @@ private:
 
   bool isPerRow(Value tensor) const { return typeOf(tensor).getNumElements() == rows; }
 
+  void reduceRows() {
+    for (auto reduce : job.body().getOps<ReduceOp>())
+      if (isPerRow(reduce) && shapeOf(reduce.getSource()).back() == columns)
+        remember(reduce, task, reduceRow(reduce));
+  }
+
   Value overVectors(Value carried, Step step) {
     auto atVector = [&](Expr vector, Value value) {
       return step(task * columns + vector * width + lane(), value);
@@ -121,7 +137,10 @@ private:
   Value overTail(Value carried, Step step) {
     Expr tail = sym::mod(columns, width);
     return loop(tail, carried, [&](Expr i, Value value) {
-      return step(task * columns + columns - tail + i, value);
+      // As a variable of its own, the column is known to lie within the row.
+      Expr column = columns - tail + i;
+      return step(task * columns + (columns.isConstant() ? column : bind(index(column), columns)),
+                  value);
     });
   }
 
@@ -152,9 +171,61 @@ private:
   RowSchedule schedule;
 };
 
+/// The axis of the result along which a large operand is contiguous, if that is not the last.
+std::optional<size_t> findTransposedAxis(Job &job, ViewOp view, int64_t width) {
+  ArrayRef<Expr> shape = shapeOf(view);
+  std::optional<StridedView> layout = asStrided(view);
+  if (!layout || !isa<BlockArgument>(layout->base) || shape.size() < 2 ||
+      shape != shapeOf(job.results()[0]) || layout->strides.back().range().max <= 1)
+    return std::nullopt;
+  size_t axis = llvm::find(layout->strides, Expr(1)) - layout->strides.begin();
+  if (axis == shape.size() || !sym::provablyMultiple(shape[axis], width) ||
+      !sym::provablyMultiple(shape.back(), width))
+    return std::nullopt;
+  return axis;
+}
+
+/// Each task turns a square of `width` vectors in registers, so that it both loads and stores whole
+/// vectors. Neighbouring tasks form a tile, which keeps both sides' cache lines whole.
+void buildTranspose(Job &job, ViewOp view, size_t axis, int64_t width) {
+  sym::Shape squares(shapeOf(view));
+  int64_t down = widthDividing(sym::floorDiv(squares[axis], width), 4);
+  int64_t across = widthDividing(sym::floorDiv(squares.back(), width), 8);
+  squares[axis] = sym::floorDiv(squares[axis], width * down);
+  squares.back() = sym::floorDiv(squares.back(), width * across);
+  squares.append({down, across});
+  Tasks tasks(job, sym::product(squares), 1, width * width, width);
+
+  sym::Shape corner = sym::delinearize(tasks.task, squares);
+  Expr right = corner.pop_back_val(), below = corner.pop_back_val();
+  corner[axis] = (corner[axis] * down + below) * width;
+  corner.back() = (corner.back() * across + right) * width;
+  auto position = [&](Expr row, Expr column) {
+    sym::Shape at(corner);
+    at[axis] = at[axis] + row;
+    at.back() = at.back() + column;
+    return sym::linearize(at, shapeOf(view));
+  };
+  auto columns = llvm::map_to_vector(
+      llvm::seq(width), [&](int64_t j) { return tasks.at(view, position(tasks.lane(), j)); });
+  for (int64_t i : llvm::seq(width)) {
+    auto [source, place] = lookThroughViews({view, position(i, tasks.lane())});
+    tasks.remember(source, place,
+                   tasks.arithmetic.join(llvm::map_to_vector(
+                       columns, [&](Value column) { return tasks.arithmetic.lane(column, i); })));
+    for (size_t index : llvm::seq(job.results().size()))
+      tasks.storeResult(index, position(i, tasks.lane()));
+  }
+}
+
 void buildPointwise(Job &job) {
   Expr elements = job.fusion.getDomain()[0];
   int64_t width = widthDividing(elements, widthLimit(job));
+  if (width > 1 && !job.results().empty() && workPerElement(job) == 1 && estimate(elements) >= 4096)
+    for (auto view : job.body().getOps<ViewOp>())
+      if (std::optional<size_t> axis = findTransposedAxis(job, view, width);
+          axis && typeOf(view).getNumElements() == elements)
+        return buildTranspose(job, view, *axis, width);
   if (job.target.isGpu()) {
     // Threads that each run a long loop are better many than wide.
     while (width > 1 && estimate(workPerElement(job)) > 16 && estimate(elements) < width * 32768)
@@ -163,7 +234,7 @@ void buildPointwise(Job &job) {
     // A loop along each row shares the row's index arithmetic, and can end in a tail.
     ArrayRef<Expr> shape = shapeOf(job.results()[0]);
     Expr rows = sym::product(shape.drop_back());
-    if (shape.back().range().max >= 8 && estimate(rows) >= 16)
+    if (sym::product(shape) == elements && shape.back().range().max >= 8 && estimate(rows) >= 16)
       return RowKernel(job, rows, shape.back(), {}).build();
   }
 
@@ -204,9 +275,8 @@ bool keepsApart(ScatterOp scatter, Expr variable) {
 
 void buildScatter(Job &job) {
   ScatterOp scatter = *job.body().getOps<ScatterOp>().begin();
-  ArrayRef<Expr> shape = shapeOf(scatter.getUpdates()), destShape = shapeOf(scatter);
+  ArrayRef<Expr> shape = shapeOf(scatter.getUpdates());
   std::optional<Combiner> combiner = scatter.getCombiner();
-  DType dtype = dtypeOf(scatter);
 
   // Updates that may collide go in order within one task, unless any of them may win.
   bool ordered = combiner || (!job.target.isGpu() && !scatter.getIndices().empty());
@@ -223,38 +293,12 @@ void buildScatter(Job &job) {
 
   Tasks tasks(job, sym::floorDiv(sym::product(parallel), width), 1, sym::product(serial) * width,
               width);
-  Arithmetic &arithmetic = tasks.arithmetic;
+
   tasks.loop(sym::product(serial), {}, [&](Expr turn, Value) {
     sym::Shape at = sym::delinearize(tasks.task * width + tasks.lane(), parallel);
     for (auto [index, more] : llvm::zip(at, sym::delinearize(turn, serial)))
       index = index + more;
-    Expr position = sym::linearize(at, shape);
-    Value update = tasks.rounded(scatter.getUpdates(), position);
-    Value inRange = arithmetic.integer(DType::Bool, 1);
-    SmallVector<Value> chosen;
-    for (auto [index, axis] : llvm::zip(scatter.getIndices(), scatter.getAxes())) {
-      chosen.push_back(tasks.at(index, tasks.atLane(position, 0)));
-      inRange = arithmetic.apply(
-          Fn::And, DType::Bool,
-          {inRange, arithmetic.isBelow(chosen.back(), tasks.index(destShape[axis]))});
-    }
-    auto write = [&] {
-      sym::Shape indices = applyMap(scatter.getMap(), at);
-      for (auto [value, axis] : llvm::zip(chosen, scatter.getAxes()))
-        indices[axis] = tasks.bind(value, destShape[axis]);
-      Expr place = sym::linearize(indices, destShape);
-      Value dest = job.inputBuffer(scatter.getDest());
-      if (combiner)
-        update = arithmetic.combine(*combiner, dtype, tasks.load(dest, dtype, place), update);
-      tasks.store(update, dest, dtype, place);
-    };
-    if (chosen.empty()) {
-      write();
-    } else {
-      tasks.when(inRange, write);
-      tasks.when(arithmetic.apply(Fn::Not, DType::Bool, inRange),
-                 [&] { tasks.reportFault(scatter); });
-    }
+    tasks.storeResult(0, sym::linearize(at, shape));
     return Value();
   });
 }
@@ -272,6 +316,15 @@ Block &addBlock(Region &region, int indices) {
   for (int i = 0; i < indices; ++i)
     block.addArgument(IntegerType::get(region.getContext(), 64), region.getLoc());
   return block;
+}
+
+void buildPrologue(Job &job, Block &body, Value lhs) {
+  Expr columns = shapeOf(lhs).back();
+  RowSchedule schedule{widthDividing(columns), cuda::kPrologueTeam};
+  int64_t round = schedule.width * schedule.team;
+  if (columns.offset() % round == 0 && columns.offset() <= 8 * round)
+    schedule.unrolled = columns.offset() / round;
+  RowKernel(job, body, shapeOf(lhs).front(), columns, schedule).storeRow(lhs, body.getArgument(2));
 }
 
 void buildMainLoop(Job &job) {

@@ -68,9 +68,11 @@ public:
 
   void replace(kernel::FusionOp fusion) {
     SmallVector<int64_t> weights;
+    SmallVector<int64_t> updates = updatesOf(fusion);
     for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
       if (auto read = input.getDefiningOp<ReadOp>())
-        if (!symbols.lookup<GlobalOp>(read.getGlobal()).getState() && !isInPlace(fusion))
+        if (!symbols.lookup<GlobalOp>(read.getGlobal()).getState() &&
+            !llvm::is_contained(updates, index))
           weights.push_back(static_cast<int64_t>(index));
     auto [entry, isNew] = kernels.try_emplace(fingerprint(fusion, weights));
     if (isNew)
@@ -80,15 +82,20 @@ public:
     OpBuilder builder(fusion);
     fusion->replaceAllUsesWith(kernel::CallOp::create(
         builder, fusion.getLoc(), fusion.getResultTypes(), kernel.getSymName(), fusion.getInputs(),
-        fusion.getKind(), fusion.getName(), isInPlace(fusion), canFault));
+        fusion.getKind(), fusion.getName(), updates, canFault));
     fusion.erase();
   }
 
   llvm::SetVector<Attribute> faults;
 
 private:
-  static bool isInPlace(kernel::FusionOp fusion) {
-    return fusion.getKind() == kernel::Kind::Scatter;
+  static SmallVector<int64_t> updatesOf(kernel::FusionOp fusion) {
+    return llvm::map_to_vector(fusion.getBody().front().getTerminator()->getOperands(),
+                               [](Value result) -> int64_t {
+                                 if (auto scatter = result.getDefiningOp<ScatterOp>())
+                                   return cast<BlockArgument>(scatter.getDest()).getArgNumber();
+                                 return -1;
+                               });
   }
 
   StringAttr faultOf(Operation *op) { return StringAttr::get(op->getContext(), faultMessage(op)); }
@@ -131,8 +138,9 @@ private:
     symbols.insert(kernel);
     Block &body = kernel.getBodyRegion().emplaceBlock();
     SmallVector<Value> tensors(fusion.getInputs());
-    if (!isInPlace(fusion))
-      llvm::append_range(tensors, fusion.getResults());
+    for (auto [result, input] : llvm::zip(fusion.getResults(), updatesOf(fusion)))
+      if (input < 0)
+        tensors.push_back(result);
     for (Value tensor : tensors)
       body.addArgument(
           kernel::BufferType::get(context, schedule::memoryType(context, dtypeOf(tensor))),

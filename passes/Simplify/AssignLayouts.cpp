@@ -63,13 +63,37 @@ std::optional<Order> preferredOrder(Tensor result) {
   return std::nullopt;
 }
 
+Order invert(const Order &order) {
+  Order inverse(order.size());
+  for (auto [place, axis] : llvm::enumerate(order))
+    inverse[axis] = static_cast<int64_t>(place);
+  return inverse;
+}
+
+/// `map`, for the indices `at` of a domain whose axes have been put in `order`.
+sym::Shape reorderMap(Sizes map, const Order &order, Sizes at) {
+  return applyMap(map,
+                  llvm::map_to_vector(invert(order), [&](int64_t place) { return at[place]; }));
+}
+
+/// A scatter's result keeps its layout, but the updates can be visited in any order.
+Tensor reorderUpdates(ScatterOp op, Tensor result) {
+  std::optional<Order> order = orderInMemory(
+      lookThroughViews(genericElement(op.getUpdates())).position, shapeOf(op.getUpdates()));
+  if (op.getCombiner() || !order || llvm::is_sorted(*order))
+    return {};
+  auto permuted = [&](Value tensor) { return result.wrap(tensor).permute(*order); };
+  return scatter(
+      result.wrap(op.getDest()), permuted(op.getUpdates()),
+      [&](Sizes at) { return reorderMap(op.getMap(), *order, at); }, op.getAxes(),
+      llvm::map_to_vector(op.getIndices(), permuted));
+}
+
 Tensor reorder(Tensor result) {
   std::optional<Order> order = preferredOrder(result);
   if (!order || llvm::is_sorted(*order))
     return {};
-  Order inverse(order->size());
-  for (auto [place, axis] : llvm::enumerate(*order))
-    inverse[axis] = static_cast<int64_t>(place);
+  Order inverse = invert(*order);
   auto shape = llvm::map_to_vector(*order, [&](int64_t axis) { return result.size(axis); });
 
   Operation *op = result.value().getDefiningOp();
@@ -85,27 +109,17 @@ Tensor reorder(Tensor result) {
   copy->getResult(0).setType(result.type().with(shape));
   if (auto concat = dyn_cast<ConcatOp>(copy))
     concat.setAxis(inverse[concat.getAxis()]);
-  if (auto pad = dyn_cast<PadOp>(copy)) {
-    sym::Shape at = axisVariables(shape);
-    pad.setMap(
-        applyMap(pad.getMap(), llvm::map_to_vector(inverse, [&](int64_t p) { return at[p]; })));
-  }
+  if (auto pad = dyn_cast<PadOp>(copy))
+    pad.setMap(reorderMap(pad.getMap(), *order, axisVariables(shape)));
   return result.wrap(copy->getResult(0)).permute(inverse);
 }
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnOperation() override {
-    // Operands can disagree, so an operation that was just reordered is left as it is.
-    Operation *reordered = nullptr;
-    sweep(getOperation(), [&](Tensor result) {
-      if (result.value().getDefiningOp() == reordered) {
-        reordered = nullptr;
-        return Tensor();
-      }
-      Tensor replacement = reorder(result);
-      if (replacement)
-        reordered = replacement.value().getDefiningOp<ViewOp>().getSource().getDefiningOp();
-      return replacement;
+    // The operand that chose an order prefers no other afterwards, so nothing is reordered twice.
+    sweep(getOperation(), [](Tensor result) {
+      auto scatter = result.value().getDefiningOp<ScatterOp>();
+      return scatter ? reorderUpdates(scatter, result) : reorder(result);
     });
   }
 };

@@ -21,10 +21,6 @@ Tensor rowSum(Tensor x) { return reduce(Combiner::Sum, x, {-1}, true); }
 Tensor rowMax(Tensor x) { return reduce(Combiner::Max, x, {-1}, true); }
 Tensor rowMean(Tensor x) { return rowSum(x) / scalar(x.getBuilder(), x.size(-1)).to(x.dtype()); }
 
-sym::Shape join(Sizes a, Sizes b) {
-  return llvm::to_vector<4>(llvm::concat<const sym::Expr>(a, b));
-}
-
 Tensor softmax(Tensor x, bool logarithm) {
   Tensor shifted = x - rowMax(x), weights = exp(shifted);
   return logarithm ? shifted - log(rowSum(weights)) : weights * (1 / rowSum(weights));
@@ -59,53 +55,18 @@ Tensor attention(AttentionOp op, Tensor result) {
   return out.reshape({q.size(0), q.size(1), q.size(2), v.size(3)}).transpose(1, 2);
 }
 
-Tensor convolution(ConvOp op, Tensor result, Target target) {
-  Tensor input = result.wrap(op.getInput()), filter = result.wrap(op.getFilter());
-  auto groups = static_cast<int64_t>(op.getGroups());
-  int64_t spatial = input.rank() - 2;
-  sym::Expr channels = filter.size(-1), features = sym::floorDiv(filter.size(0), groups);
-
-  // [batch, space..., window..., channels]
-  Sizes places = result.shape().drop_back(), window = filter.shape().drop_front().drop_back();
-  auto source = [&](Sizes at) {
-    sym::Shape indices{at.front()};
-    for (int64_t i = 0; i < spatial; ++i)
-      indices.push_back(at[1 + i] * op.getStrides()[i] + at[1 + spatial + i] * op.getDilation()[i] -
-                        op.getPadding()[i]);
-    indices.push_back(at.back());
-    return indices;
-  };
-  Tensor patches = pad(input, join(join(places, window), input.size(-1)), source, 0);
-  sym::Expr rows = sym::product(places), taps = sym::product(window);
-  patches = patches.reshape({rows, taps, groups, channels}).permute({2, 0, 1, 3});
-  filter = filter.reshape({groups, features, taps, channels});
-
-  // The sum runs over channels fastest only where they are next to each other in memory.
-  std::optional<StridedView> layout = asStrided(input.value());
-  if (layout && layout->strides.back() != 1) {
-    patches = patches.transpose(2, 3);
-    filter = filter.transpose(2, 3);
-  }
-  sym::Expr depth = taps * channels;
-  patches = patches.reshape({groups, rows, depth});
-  filter = filter.reshape({groups, features, depth});
-
-  if (groups > 1 && estimate(features) < 8) {
-    Tensor products =
-        patches.transpose(0, 1).unsqueeze(2).to(result.dtype()) * filter.to(result.dtype());
-    return reduce(Combiner::Sum, products, {-1}).reshape(result.shape());
-  }
-  if (target.isGpu()) {
-    // TMA needs rows that are a multiple of 16 bytes long.
-    auto aligned = [&](Tensor x) {
-      return pad(
-          x, {groups, x.size(1), sym::ceilDiv(depth, 8) * 8},
-          [](Sizes at) { return sym::Shape(at); }, 0);
-    };
-    patches = aligned(patches);
-    filter = aligned(filter);
-  }
-  return matmul(patches, filter).transpose(0, 1).reshape(result.shape());
+/// Each element is a dot product with a row that is looked up. It is right anywhere, and not fast.
+Tensor groupedMatmul(GroupedMatmulOp op, Tensor result) {
+  Tensor lhs = result.wrap(op.getLhs()), rhs = result.wrap(op.getRhs());
+  Tensor row = iota(lhs.getBuilder(), {lhs.size(0), 1}, [](Sizes at) { return at[0]; });
+  Tensor passed = result.wrap(op.getEnds()).to(DType::I64) <= row;
+  Tensor group = reduce(Combiner::Sum, passed.to(DType::I64), {1}, true);
+  Tensor count = scalar(lhs.getBuilder(), rhs.size(0));
+  Tensor weights =
+      gather(rhs, join(result.shape(), lhs.size(1)), [](Sizes at) { return sym::Shape(at); }, {0},
+             {minimum(group, count - 1).unsqueeze(2)});
+  Tensor products = lhs.unsqueeze(1).to(result.dtype()) * weights.to(result.dtype());
+  return where(group < count, reduce(Combiner::Sum, products, {2}), 0);
 }
 
 /// An element's place is the number of elements that go before it. This is quadratic in the length
@@ -129,19 +90,39 @@ Tensor argsort(ArgsortOp op, Tensor result) {
   return order.slice(-1, 0, result.size(-1));
 }
 
-/// A row is one task, so a few long ones would leave most of the machine idle.
-Tensor splitReduction(ReduceOp op, Tensor result) {
-  constexpr int64_t kChunk = 4096;
+/// Into how many parts to cut each row, so that a reduction of few rows fills the machine.
+int64_t partsFor(Tensor x, bool isStrided, Target target) {
+  int64_t rows = estimate(sym::product(x.shape().drop_back())), length = estimate(x.size(-1));
+  if (!x.size(-1).isConstant())
+    length = rows == 1 || isStrided ? std::min<int64_t>(x.size(-1).range().max, 1 << 16) : 0;
+  // A team shares a contiguous row, while one thread walks down several strided ones.
+  if (isStrided && target.isGpu() && rows >= 32)
+    return length < 256 ? 1 : std::min((1 << 18) / rows, length / 32);
+  return length < (1 << 16) || rows >= 128 ? 1 : std::min<int64_t>(length / 4096, 1024);
+}
+
+Tensor splitReduction(ReduceOp op, Tensor result, Target target) {
   Tensor x = result.wrap(op.getSource());
-  int64_t length = x.size(-1).constant().value_or(0);
-  if (length < 16 * kChunk || estimate(result.numel()) >= 128)
+  std::optional<StridedView> layout = asStrided(x.value());
+  int64_t parts = partsFor(x, layout && layout->strides.back() != 1, target);
+  if (parts < 4 || x.value().getDefiningOp<PadOp>())
     return {};
   Combiner combiner = op.getCombiner();
   x = x.to(computeType(x.dtype()));
-  int64_t chunks = length / kChunk, rest = length % kChunk;
-  Tensor body = x.slice(-1, 0, length - rest).reshape(join(result.shape(), {chunks, kChunk}));
-  Tensor parts = concat({reduce(combiner, body, {-1}), x.slice(-1, length - rest, rest)}, -1);
-  return reduce(combiner, parts, {-1}).to(result.dtype());
+  sym::Expr length = x.size(-1), each = sym::ceilDiv(length, parts * 8) * 8;
+  if (length.isConstant())
+    parts = sym::ceilDiv(length, each).offset();
+  // Repeating an element leaves a maximum as it is.
+  Operand filler = combiner == Combiner::Sum || combiner == Combiner::Prod
+                       ? Operand(combiner == Combiner::Prod)
+                       : Operand(x.slice(-1, 0, 1));
+  auto source = [&](Sizes at) {
+    return join(at.drop_front().drop_back(), at.front() * each + at.back());
+  };
+  Tensor pieces = pad(x, join(join(sym::Expr(parts), result.shape()), each), source, filler);
+  Tensor partial = x.wrap(ReduceOp::create(
+      x.getBuilder(), x.type().with(pieces.shape().drop_back()), combiner, pieces.value()));
+  return reduce(combiner, partial, {0}).to(result.dtype());
 }
 
 Tensor flattenBatch(MatmulOp op, Tensor result) {
@@ -167,9 +148,12 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
           .Case([&](AttentionOp op) {
             return cuda::hasFusedKernel(op, target) ? Tensor() : attention(op, result);
           })
-          .Case([&](ConvOp op) { return convolution(op, result, target); })
+          .Case([&](ConvOp op) { return expandConvolution(op, result, target); })
+          .Case([&](GroupedMatmulOp op) {
+            return cuda::hasMainLoop(op, target) ? Tensor() : groupedMatmul(op, result);
+          })
           .Case([&](ArgsortOp op) { return argsort(op, result); })
-          .Case([&](ReduceOp op) { return splitReduction(op, result); })
+          .Case([&](ReduceOp op) { return splitReduction(op, result, target); })
           .Case([&](MatmulOp op) { return flattenBatch(op, result); })
           .Default(Tensor());
     });

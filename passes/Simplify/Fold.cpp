@@ -52,6 +52,17 @@ Tensor foldView(ViewOp view, Tensor result) {
     inherit(result, source);
     return viewOf(result, inner.getSource(), applyMap(inner.getMap(), view.getMap()));
   }
+  if (auto concat = source.getDefiningOp<ConcatOp>()) {
+    sym::Shape map(view.getMap());
+    sym::Expr &index = map[concat.getAxis()];
+    for (Value part : concat.getInputs()) {
+      if (isWithin(index, shapeOf(part)[concat.getAxis()]) == 1) {
+        inherit(result, source);
+        return viewOf(result, part, map);
+      }
+      index = index - shapeOf(part)[concat.getAxis()];
+    }
+  }
   return {};
 }
 
@@ -148,8 +159,9 @@ Tensor foldPad(PadOp pad, Tensor result) {
   return inside == 0 ? result.wrap(pad.getFill()) : Tensor();
 }
 
-/// Joins ranges that continue each other, as in `cat([-1], arange(n))`.
-Tensor foldConcatOfRanges(ConcatOp concat, Tensor result) {
+/// One expression that gives, at each element of a concatenation, what `exprOf` gives for its part.
+std::optional<sym::Expr> continueAcross(ConcatOp concat,
+                                        function_ref<std::optional<sym::Expr>(Value)> exprOf) {
   uint64_t axis = concat.getAxis();
   auto shifted = [&](sym::Expr value, Sizes shape, sym::Expr by) {
     sym::Shape at = axisVariables(shape);
@@ -157,17 +169,17 @@ Tensor foldConcatOfRanges(ConcatOp concat, Tensor result) {
     return applyMap(value, at)[0];
   };
   Value last = concat.getInputs().back();
-  std::optional<sym::Expr> tail = asExpr(last);
+  std::optional<sym::Expr> tail = exprOf(last);
   if (!tail || !isModest(*tail) || !sym::coefficientOf(*tail, axisVariables(shapeOf(last))[axis]))
-    return {};
-  sym::Expr whole = shifted(*tail, result.shape(), shapeOf(last)[axis] - result.shape()[axis]);
+    return std::nullopt;
+  sym::Expr whole = shifted(*tail, shapeOf(concat), shapeOf(last)[axis] - shapeOf(concat)[axis]);
   sym::Expr start = 0;
   for (Value part : concat.getInputs()) {
-    if (asExpr(part) != shifted(whole, shapeOf(part), start))
-      return {};
+    if (exprOf(part) != shifted(whole, shapeOf(part), start))
+      return std::nullopt;
     start = start + shapeOf(part)[axis];
   }
-  return iotaLike(result, whole);
+  return whole;
 }
 
 Tensor foldConcat(ConcatOp op, Tensor result) {
@@ -177,7 +189,17 @@ Tensor foldConcat(ConcatOp op, Tensor result) {
       parts.push_back(result.wrap(input));
   if (parts.size() == 1 || parts.size() < op.getInputs().size())
     return concat(parts, static_cast<int64_t>(op.getAxis()));
-  return foldConcatOfRanges(op, result);
+  // Ranges that continue each other, as in `cat([-1], arange(n))`.
+  if (std::optional<sym::Expr> range = continueAcross(op, asExpr))
+    return iotaLike(result, *range);
+
+  // Slices that continue each other, as in `cat(split(x))`.
+  Value base = lookThroughViews(genericElement(parts[0].value())).tensor;
+  std::optional<sym::Expr> position = continueAcross(op, [&](Value part) {
+    Element element = lookThroughViews(genericElement(part));
+    return element.tensor == base ? std::optional(element.position) : std::nullopt;
+  });
+  return position ? viewOf(result, base, sym::delinearize(*position, shapeOf(base))) : Tensor();
 }
 
 /// Moves into `map` the indices that are expressions known to be in range. Says if there were any.
@@ -260,7 +282,7 @@ std::optional<double> asNumber(Value tensor) {
 
 Tensor fold(Tensor result) {
   Operation *op = result.value().getDefiningOp();
-  if (result.numel() == 0 && !isa<ConstantOp, ReadOp>(op))
+  if (result.numel() == 0 && !isa<ConstantOp, EmptyOp, ReadOp>(op))
     return filled(result, 0);
   return TypeSwitch<Operation *, Tensor>(op)
       .Case([&](ViewOp view) { return foldView(view, result); })

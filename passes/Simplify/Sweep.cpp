@@ -1,5 +1,6 @@
 #include "Sweep.h"
 
+#include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Origin.h"
 
@@ -43,7 +44,8 @@ void sweepBlock(Block &block, prim::Rule rule) {
       ImplicitLocOpBuilder builder(op->getLoc(), op);
       prim::Tensor result(builder, op->getResult(0));
       replacement = prim::fold(result).value();
-      if (auto twin = seen.find(op); !replacement && twin != seen.end()) {
+      if (auto twin = seen.find(op);
+          !replacement && twin != seen.end() && !isa<prim::EmptyOp>(op)) {
         // A constant is nobody's work, and would gather the origins of the whole model.
         if (!isa<prim::ConstantOp>(op))
           (*twin)->setLoc(mergeOrigins((*twin)->getLoc(), op->getLoc()));
@@ -83,6 +85,22 @@ struct Simplify : impl::SimplifyBase<Simplify> {
 };
 
 } // namespace
+
+bool prim::isWeight(Value tensor) {
+  constexpr size_t kMostOperations = 32;
+  SetVector<Operation *> ops;
+  ops.insert(tensor.getDefiningOp());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!ops[i] || !isFoldable(ops[i]) || i == kMostOperations)
+      return false;
+    if (auto read = dyn_cast<ReadOp>(ops[i]))
+      if (SymbolTable::lookupNearestSymbolFrom<GlobalOp>(read, read.getGlobalAttr()).getState())
+        return false;
+    for (Value operand : ops[i]->getOperands())
+      ops.insert(operand.getDefiningOp());
+  }
+  return true;
+}
 
 void prim::sweep(ModuleOp module, Rule rule) {
   for (auto function : module.getOps<func::FuncOp>())

@@ -4,6 +4,7 @@
 #define INGOT_PASSES_SIMPLIFY_SWEEP_H
 
 #include "ingot/Dialect/Prim/Tensor.h"
+#include "ingot/Support/Target.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -19,6 +20,15 @@ Tensor fold(Tensor result);
 /// Visits operations in order, those that rules create included, so a rule always sees simplified
 /// operands. Merges equal operations, and removes unused ones.
 void sweep(mlir::ModuleOp module, Rule rule = nullptr);
+
+/// A convolution in the form that the target runs best, or nothing if it has that form.
+Tensor expandConvolution(ConvOp op, Tensor result, Target target);
+
+inline sym::Shape join(Sizes a, Sizes b) {
+  return llvm::to_vector<4>(llvm::concat<const sym::Expr>(a, b));
+}
+/// Whether `tensor` can be computed while compiling, from a short chain of operations on weights.
+bool isWeight(mlir::Value tensor);
 
 /// The elements of an i64 constant or iota, in axis variables.
 std::optional<sym::Expr> asExpr(mlir::Value tensor);

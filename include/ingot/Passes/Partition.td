@@ -24,6 +24,17 @@ def Partition : Pass<"partition", "::mlir::ModuleOp"> {
   let dependentDialects = ["::ingot::kernel::KernelDialect"];
 }
 
+def FusePrologues : Pass<"fuse-prologues", "::mlir::ModuleOp"> {
+  let summary = "Let a matrix-vector kernel normalize its own input";
+  let description = [{
+    Needs partitioned functions. On a GPU, a reduction kernel of a few rows whose one result is only
+    a gemm's left operand moves into that gemm, where every block repeats it while its weights are
+    on their way. Sums are reordered.
+
+    `reduction_layer_norm` followed by `gemm_bias` becomes `gemm_layer_norm_bias`.
+  }];
+}
+
 def HoistConstants : Pass<"hoist-constants", "::mlir::ModuleOp"> {
   let summary = "Move the kernels that read only weights to compile time";
   let description = [{

@@ -21,6 +21,47 @@ def Simplify : Pass<"simplify", "::mlir::ModuleOp"> {
   }];
 }
 
+def LowerPrecision : Pass<"lower-precision", "::mlir::ModuleOp"> {
+  let summary = "Round the f32 operands of products and attention to 16 bits";
+  let description = [{
+    Sums stay in f32, and so does every other operation. This changes numerics, as autocast does.
+
+    `matmul(x, w)` becomes `matmul(x.to(bf16), w.to(bf16))`.
+  }];
+  let options = [Option<"bfloat", "bfloat", "bool", "true", "Round to bf16, or else to f16">];
+}
+
+def NarrowRows : Pass<"narrow-rows", "::mlir::ModuleOp"> {
+  let summary = "Compute only the rows that are used";
+  let description = [{
+    Where every use of a result selects the same rows, the selection moves to the operands, through
+    elementwise operations, reductions, norms and matmuls. Numerics are unchanged.
+
+    `mlp(x)[:, -1]` becomes `mlp(x[:, -1])`.
+  }];
+}
+
+def MergeProducts : Pass<"merge-products", "::mlir::ModuleOp"> {
+  let summary = "Join the projections of one input, and put a gate's halves side by side";
+  let description = [{
+    Matmuls of one left operand with different weights become one, with their biases. On a GPU,
+    where two halves of a product's columns are combined elementwise, the weight's rows are
+    interleaved in runs of 32, so that one epilogue sees both. Numerics are unchanged.
+
+    `x @ q, x @ k` becomes two slices of `x @ concat(q, k)`.
+  }];
+}
+
+def ConcatInPlace : Pass<"concat-in-place", "::mlir::ModuleOp"> {
+  let summary = "Let epilogues store straight into a concatenation";
+  let description = [{
+    A concatenation that must be in memory, and has parts that only it takes from products, becomes
+    scatters into an empty tensor. Numerics are unchanged.
+
+    `concat(relu(a @ b), c)` becomes `scatter(scatter(empty, relu(a @ b)), c)`.
+  }];
+}
+
 def AssignLayouts : Pass<"assign-layouts", "::mlir::ModuleOp"> {
   let summary = "Order each operation's axes as its operands lie in memory";
   let description = [{
@@ -46,8 +87,8 @@ def RefineAttention : Pass<"refine-attention", "::mlir::ModuleOp"> {
 def ExpandComposites : Pass<"expand-composites", "::mlir::ModuleOp"> {
   let summary = "Write out the operations that the target has no kernel for";
   let description = [{
-    Guarantees that no softmax, norm, convolution or argsort is left, nor an attention that no
-    fused kernel takes, nor a matmul with more than four batch axes. Long reductions of few rows are
+    Guarantees that no softmax, norm or argsort is left, nor an attention, convolution or grouped
+    matmul that no kernel takes, nor a matmul with more than four batch axes. Long reductions of few rows are
     split in two, which changes the order of summation.
 
     `conv(x, w)` becomes `matmul(patches of x, w)`.

@@ -21,7 +21,7 @@ namespace {
 /// The kind of kernel that alone can run `op`, if any.
 std::optional<Kind> kindNeededBy(Operation *op) {
   return TypeSwitch<Operation *, std::optional<Kind>>(op)
-      .Case([](prim::MatmulOp) { return Kind::Gemm; })
+      .Case<prim::MatmulOp, prim::GroupedMatmulOp, prim::ConvOp>([](auto) { return Kind::Gemm; })
       .Case([](prim::AttentionOp) { return Kind::Attention; })
       .Case([](prim::ScatterOp) { return Kind::Scatter; })
       .Case([](prim::ScanOp) { return Kind::Scan; })
@@ -31,7 +31,8 @@ std::optional<Kind> kindNeededBy(Operation *op) {
 LogicalResult verifyAccess(Operation *op, BufferType buffer, Type accessed) {
   if (getElementTypeOrSelf(accessed) == buffer.getElementType())
     return success();
-  return op->emitOpError("expected elements of ") << buffer.getElementType() << ", got " << accessed;
+  return op->emitOpError("expected elements of ")
+         << buffer.getElementType() << ", got " << accessed;
 }
 
 } // namespace
@@ -53,19 +54,21 @@ LogicalResult FusionOp::verifyRegions() {
 
   int anchors = 0;
   for (Operation &op : block.without_terminator()) {
+    if (getKind() == Kind::Gemm && isa<prim::ScatterOp>(op))
+      continue;
     if (std::optional<Kind> kind = kindNeededBy(&op); kind == getKind())
       ++anchors;
     else if (kind || !isa<prim::PrimDialect>(op.getDialect()) ||
-             isa<prim::ReadOp, prim::WriteOp, prim::ConvOp, prim::SoftmaxOp, prim::NormOp,
+             isa<prim::ReadOp, prim::WriteOp, prim::EmptyOp, prim::SoftmaxOp, prim::NormOp,
                  prim::ArgsortOp>(op))
       return op.emitOpError("cannot run in a ") << stringifyKind(getKind()) << " kernel";
   }
   int expected = getKind() > Kind::Reduction;
   if (anchors != expected)
     return emitOpError("expected one main operation, got ") << anchors;
-  size_t rank = getKind() == Kind::Gemm                                  ? 3
+  size_t rank = getKind() == Kind::Gemm                                   ? 3
                 : getKind() == Kind::Reduction || getKind() == Kind::Scan ? 2
-                                                                         : 1;
+                                                                          : 1;
   if (getDomain().size() != rank)
     return emitOpError("expected a domain of rank ") << rank;
   return success();
@@ -75,15 +78,20 @@ LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto kernel = symbols.lookupNearestSymbolFrom<FuncOp>(*this, getCalleeAttr());
   if (!kernel)
     return emitOpError("names no kernel");
-  size_t passed = getNumOperands() + getNumResults() - getInPlace() + getFaults();
+  if (getUpdates().size() != getNumResults() || llvm::any_of(getUpdates(), [&](int64_t input) {
+        return input < -1 || input >= static_cast<int64_t>(getNumOperands());
+      }))
+    return emitOpError("expected -1 or an input in `updates` for each result");
+  size_t passed = getNumOperands() + llvm::count(getUpdates(), -1) + getFaults();
   if (passed != kernel.getBody()->getNumArguments())
-    return emitOpError("expected ") << kernel.getBody()->getNumArguments() << " buffers, got "
-                                    << passed;
+    return emitOpError("expected ")
+           << kernel.getBody()->getNumArguments() << " buffers, got " << passed;
   return success();
 }
 
 LogicalResult FuncOp::verifyRegions() {
-  if (!llvm::hasSingleElement(*getBody()) || !isa<ParallelOp, GemmOp, AttentionOp>(getBody()->front()))
+  if (!llvm::hasSingleElement(*getBody()) ||
+      !isa<ParallelOp, GemmOp, AttentionOp>(getBody()->front()))
     return emitOpError("expected one main loop");
   if (!llvm::all_of(getBody()->getArgumentTypes(), llvm::IsaPred<BufferType>))
     return emitOpError("takes only buffers");

@@ -44,8 +44,16 @@ sym::Expr isWithin(sym::Expr index, sym::Expr size) {
   return sym::isLessEqual(0, index) * sym::isLess(index, size);
 }
 
+sym::Shape productDomain(Operation *product) {
+  ArrayRef<sym::Expr> shape = shapeOf(product->getResult(0));
+  size_t batchAxes = isa<MatmulOp>(product) ? shape.size() - 2 : 0;
+  return {sym::product(shape.take_front(batchAxes)),
+          sym::product(shape.drop_front(batchAxes).drop_back()), shape.back()};
+}
+
 bool isFoldable(Operation *op) {
-  if (op->getNumResults() != 1 || isa<GatherOp, ScatterOp, AttentionOp>(op))
+  if (op->getNumResults() != 1 ||
+      isa<EmptyOp, GatherOp, ScatterOp, AttentionOp, GroupedMatmulOp, ConvOp>(op))
     return false;
   sym::Shape exprs(shapeOf(op->getResult(0)));
   if (auto map = op->getAttrOfType<ExprsAttr>("map"))

@@ -13,8 +13,8 @@ LogicalResult expectType(Operation *op, StringRef role, Value value, Sizes shape
   auto expected = TensorType::get(op->getContext(), shape, dtype);
   if (value.getType() == expected)
     return success();
-  return op->emitOpError("expected ") << role << " of type " << expected << ", got "
-                                      << value.getType();
+  return op->emitOpError("expected ")
+         << role << " of type " << expected << ", got " << value.getType();
 }
 
 LogicalResult expectResult(Operation *op, Sizes shape, DType dtype) {
@@ -33,8 +33,8 @@ LogicalResult expectVariables(Operation *op, Sizes exprs, Sizes domain) {
 /// `map` takes the indices of `domain` to those of `target`.
 LogicalResult expectMap(Operation *op, Sizes map, Value domain, Value target) {
   if (map.size() != shapeOf(target).size())
-    return op->emitOpError("expected ") << shapeOf(target).size() << " index expressions, got "
-                                        << map.size();
+    return op->emitOpError("expected ")
+           << shapeOf(target).size() << " index expressions, got " << map.size();
   if (dtypeOf(domain) != dtypeOf(target))
     return op->emitOpError("cannot change the element type");
   return expectVariables(op, map, shapeOf(domain));
@@ -198,6 +198,17 @@ LogicalResult MatmulOp::verify() {
   DType dtype = dtypeOf(getLhs());
   return failure(failed(expectType(*this, "a right operand", getRhs(), expected, dtype)) ||
                  failed(expectResult(*this, result, accumulationType(dtype))));
+}
+
+LogicalResult GroupedMatmulOp::verify() {
+  Sizes lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  if (lhs.size() != 2 || rhs.size() != 3)
+    return emitOpError("needs operands of rank 2 and 3");
+  DType dtype = dtypeOf(getLhs());
+  return failure(
+      failed(expectType(*this, "a right operand", getRhs(), {rhs[0], rhs[1], lhs[1]}, dtype)) ||
+      failed(expectType(*this, "ends", getEnds(), rhs[0], DType::I32)) ||
+      failed(expectResult(*this, {lhs[0], rhs[1]}, accumulationType(dtype))));
 }
 
 LogicalResult ConvOp::verify() {

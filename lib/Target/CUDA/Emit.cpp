@@ -18,10 +18,6 @@ using llvm::formatv;
 namespace ingot::cuda {
 namespace {
 
-Gpu describe(Target target) {
-  return {target.arch, target.isHopper(), target.isHopper() ? 132 : 108};
-}
-
 /// The operations of the same block that `op`, or anything inside it, uses.
 SetVector<Operation *> sourcesOf(Operation *op) {
   SetVector<Operation *> sources;
@@ -56,17 +52,26 @@ DenseSet<Operation *> dependentsOf(Block &block, ValueRange arguments) {
   return dependents;
 }
 
+std::string list(ArrayRef<Expr> exprs) {
+  return "[" + llvm::join(llvm::map_range(exprs, [](Expr e) { return e.str(); }), ", ") + "]";
+}
+
 class KernelEmitter {
 public:
   KernelEmitter(kernel::FuncOp kernel, Target target)
       : kernel(kernel), gpu(describe(target)), name(kernel.getSymName()) {}
 
-  KernelSource emit() {
+  /// Prints the parts that all candidates share.
+  std::vector<Candidate> findCandidates() {
     Operation *loop = kernel::getMainLoop(kernel);
-    Candidate main = isa<kernel::GemmOp>(loop) ? emitGemm(cast<kernel::GemmOp>(loop))
-                     : isa<kernel::AttentionOp>(loop)
-                         ? emitAttention(cast<kernel::AttentionOp>(loop))
-                         : emitParallel(cast<kernel::ParallelOp>(loop));
+    if (auto gemm = dyn_cast<kernel::GemmOp>(loop))
+      return emitGemm(gemm);
+    if (auto attention = dyn_cast<kernel::AttentionOp>(loop))
+      return emitAttention(attention);
+    return {emitParallel(cast<kernel::ParallelOp>(loop))};
+  }
+
+  KernelSource emit(const Candidate &main) {
     SmallVector<std::string> parameters = bufferDeclarations();
     for (const ScratchSpec &scratch : main.launch.scratch)
       parameters.push_back("char *" + scratch.name);
@@ -81,7 +86,8 @@ public:
         formatv("\n{0}extern \"C\" __global__ __launch_bounds__({1}, {2}) void {3}(\n    {4}) {{\n",
                 functor, main.launch.threads, main.minBlocksPerProcessor, name,
                 llvm::join(parameters, ",\n    "));
-    return {name, text + StringRef(main.call).rtrim().str() + "\n}\n", main.launch};
+    return {name, text + instances + StringRef(main.call).rtrim().str() + "\n}\n", main.launch,
+            main.name, key};
   }
 
 private:
@@ -109,19 +115,17 @@ private:
   }
 
   /// Defines a struct that has the kernel's parameters and `members`, and makes `variable` of it.
-  void addFunctor(Candidate &main, StringRef variable, StringRef members) {
+  void addFunctor(StringRef variable, StringRef members) {
     std::string type = (name + "_" + variable).str();
     SmallVector<std::string> values;
-    functor = "struct " + type + " {\n";
+    functor += "struct " + type + " {\n";
     for (const std::string &field :
          llvm::concat<const std::string>(bufferDeclarations(), symbolDeclarations())) {
       functor += "  " + field + ";\n";
       values.push_back(field.substr(field.find_last_of(" *") + 1));
     }
     functor += "\n" + members.str() + "};\n\n";
-    main.call =
-        formatv("  const {0} {1}{{{2}};\n", type, variable, llvm::join(values, ", ")).str() +
-        main.call;
+    instances += formatv("  const {0} {1}{{{2}};\n", type, variable, llvm::join(values, ", "));
   }
 
   Strided strided(Value buffer, DType dtype, ArrayRef<Expr> layout) {
@@ -239,25 +243,65 @@ private:
     problem.epilogueCost = static_cast<int>(instructions / shares);
   }
 
-  Candidate emitGemm(kernel::GemmOp gemm) {
+  std::string printPrologue(Block &body) {
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    Printer printer(kernel, os);
+    printer.depth = 2;
+    printer.setName(body.getArgument(2), "a");
+    os << formatv("  INLINE void operator()({0}, {1}, {2} *a) const {{\n",
+                  printer.declareIndex(body.getArgument(0), "row", 0),
+                  printer.declareIndex(body.getArgument(1), "member", 0),
+                  spell(cast<kernel::BufferType>(body.getArgument(2).getType()).getElementType()));
+    printer.printBody(body);
+    return text + "  }\n";
+  }
+
+  std::vector<Candidate> emitGemm(kernel::GemmOp gemm) {
     ArrayRef<Expr> sizes = gemm.getSizes(), matrix = sizes.take_back(3);
     DType dtype = toDType(gemm.getDtype()).value_or(DType::F32);
     GemmProblem problem{sym::Shape(sizes.drop_back(3)),
                         matrix[0],
                         matrix[1],
                         matrix[2],
-                        strided(gemm.getLhs(), dtype, gemm.getLhsLayout()),
+                        gemm.getLhs() ? strided(gemm.getLhs(), dtype, gemm.getLhsLayout())
+                                      : Strided{"", dtype, 0, {matrix[2], 1}},
                         strided(gemm.getRhs(), dtype, gemm.getRhsLayout()),
                         static_cast<int>(gemm.getWidth()),
                         gemm.getPaired()};
     Block &body = gemm.getEpilogue().front();
     weighEpilogue(body, problem);
-    Candidate main = gemmCandidates(problem, gpu).front();
-    addFunctor(main, "epilogue", printEpilogue(body, problem));
-    return main;
+    problem.tf32 = dtype == DType::F32 && kernel->getParentOp()->hasAttr(kTf32Attribute);
+    problem.prologue = !gemm.getLhs();
+    if (std::optional<uint64_t> groups = gemm.getGroups())
+      problem.groups = {strided(gemm.getEnds(), DType::I32, Expr(0)).pointer,
+                        static_cast<int64_t>(*groups)};
+    if (std::optional<ArrayRef<Expr>> list = gemm.getPatches()) {
+      auto pair = [&](size_t at) {
+        return SmallVector<int64_t, 2>{(*list)[at].offset(), (*list)[at + 1].offset()};
+      };
+      problem.patches = {(*list)[0],
+                         (*list)[1],
+                         sym::Shape(list->slice(2, 2)),
+                         sym::Shape(list->slice(4, 2)),
+                         pair(6),
+                         pair(8),
+                         pair(10),
+                         pair(12)};
+    }
+    if (problem.prologue)
+      addFunctor("prologue", printPrologue(gemm.getPrologue().front()));
+    addFunctor("epilogue", printEpilogue(body, problem));
+    key = formatv(
+        "gemm {0} {1} a={2} b={3} epilogue={4}/{5}/{6}", dtypeName(dtype), list(sizes),
+        problem.prologue ? "prologue" : list(gemm.getPatches().value_or(gemm.getLhsLayout())),
+        list(gemm.getRhsLayout()), problem.fetchedBytes, problem.storedBytes, problem.epilogueCost);
+    key += std::string(problem.paired ? " paired" : "") + (problem.tf32 ? " tf32" : "") +
+           (problem.roundable ? "" : " unrounded");
+    return gemmCandidates(problem, gpu);
   }
 
-  Candidate emitAttention(kernel::AttentionOp op) {
+  std::vector<Candidate> emitAttention(kernel::AttentionOp op) {
     ArrayRef<Expr> size = op.getSizes();
     DType dtype = toDType(op.getOut().getType().getElementType()).value_or(DType::F32);
     sym::Shape out = sym::rowMajorStrides({size[0], size[3], size[1], size[6]});
@@ -275,8 +319,10 @@ private:
                              op.getScale().convertToDouble(),
                              op.getCausal(),
                              !op.getMask().empty()};
+    key = formatv("attention {0} {1}{2}", dtypeName(dtype), list(size),
+                  op.getCausal() ? " causal" : "");
     if (!problem.masked)
-      return attentionCandidates(problem, gpu).front();
+      return attentionCandidates(problem, gpu);
 
     Block &body = op.getMask().front();
     problem.maskVariesByHead = !body.getArgument(1).use_empty();
@@ -294,46 +340,37 @@ private:
     printer.printBody(body);
     printer.line() << "return " << printer.operand(body.getTerminator()->getOperand(0))
                    << ";\n  }\n";
-    Candidate main = attentionCandidates(problem, gpu).front();
-    addFunctor(main, "mask", text);
-    return main;
+    addFunctor("mask", text);
+    key += std::string(" mask=keys") + (problem.maskVariesByQuery ? ",queries" : "") +
+           (problem.maskVariesByHead ? ",heads" : "");
+    return attentionCandidates(problem, gpu);
   }
 
   kernel::FuncOp kernel;
   Gpu gpu;
   std::string name;
-  std::string functor;
+  std::string functor;   ///< The definitions of generated functors
+  std::string instances; ///< The statements that make them
+  std::string key;
 };
 
 } // namespace
 
 KernelSource emitKernel(kernel::FuncOp kernel, Target target) {
-  return KernelEmitter(kernel, target).emit();
+  KernelEmitter emitter(kernel, target);
+  std::vector<Candidate> candidates = emitter.findCandidates();
+  auto wanted = kernel->getAttrOfType<StringAttr>(kScheduleAttribute);
+  auto chosen =
+      llvm::find_if(candidates, [&](const Candidate &c) { return wanted && wanted == c.name; });
+  return emitter.emit(chosen == candidates.end() ? candidates.front() : *chosen);
 }
 
-bool hasFusedKernel(prim::AttentionOp attention, Target target) {
-  if (!target.isGpu())
-    return false;
-  auto dense = [](Value tensor) {
-    return Strided{"", prim::dtypeOf(tensor), 0, sym::rowMajorStrides(prim::shapeOf(tensor))};
-  };
-  ArrayRef<Expr> q = prim::shapeOf(attention.getQuery()), v = prim::shapeOf(attention.getValue());
-  AttentionProblem problem{q[0],
-                           q[1],
-                           v[1],
-                           q[2],
-                           v[2],
-                           q[3],
-                           v[3],
-                           dense(attention.getQuery()),
-                           dense(attention.getKey()),
-                           dense(attention.getValue()),
-                           dense(attention),
-                           attention.getScale().convertToDouble(),
-                           attention.getCausal()};
-  problem.masked = problem.maskVariesByHead = problem.maskVariesByQuery =
-      attention.getMask() != nullptr;
-  return !attentionCandidates(problem, describe(target)).empty();
+std::vector<KernelSource> emitCandidates(kernel::FuncOp kernel, Target target) {
+  KernelEmitter emitter(kernel, target);
+  std::vector<KernelSource> sources;
+  for (const Candidate &candidate : emitter.findCandidates())
+    sources.push_back(emitter.emit(candidate));
+  return sources;
 }
 
 } // namespace ingot::cuda

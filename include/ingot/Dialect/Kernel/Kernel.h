@@ -14,6 +14,10 @@
 
 namespace ingot::kernel {
 
+/// Marks a multiplication in a fusion whose result has several uses in the function. It fuses with
+/// no sum, so that every kernel which recomputes it gets the same bits.
+constexpr llvm::StringLiteral kSharedAttribute = "kernel.shared";
+
 /// The `kernel.parallel`, `kernel.gemm` or `kernel.attention` that a kernel consists of.
 inline mlir::Operation *getMainLoop(FuncOp kernel) { return &kernel.getBody()->front(); }
 

@@ -47,9 +47,12 @@ def Kernel_FusionOp : Kernel_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEff
     | pointwise | [elements] | nothing |
     | reduction | [rows, columns] | reductions of rows; a result has a value for each row or element |
     | scan | [rows, columns] | one scan, which is the result |
-    | scatter | [updates] | one scatter, which is the result, into operand 0 |
-    | gemm | [batches, m, n] | one matmul of strided views of operands, which only its epilogue follows |
+    | scatter | [updates] | one scatter, which is the result |
+    | gemm | [batches, m, n] | one product of strided views of operands, then its epilogue, which may scatter |
     | attention | [elements] | one attention on strided views of operands, which is the result |
+
+    A scatter's destination is an operand of its own. The left operand of a gemm of a few rows may
+    instead be computed by a prologue, which is what a reduction kernel holds.
 
     Result i of a gemm comes from the product's columns `spans[2i]` to `spans[2i + 1]`, and has as
     many columns or, in a gate, half as many. A `paired` epilogue reads columns 32 apart together.
@@ -74,11 +77,11 @@ def Kernel_YieldOp : Kernel_Op<"yield", [Pure, Terminator]> {
 def Kernel_CallOp : Kernel_Op<"call", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Launches a scheduled kernel";
   let description = [{
-    The kernel's buffers are the inputs, then the results, then the fault word if it `faults`. An
-    `inPlace` kernel's one result is its first input, updated, and has no buffer of its own.
+    Result i is input `updates[i]`, updated in place, or is new if that is -1. The kernel's buffers
+    are the inputs, then the new results, then the fault word if it `faults`.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<Prim_Tensor>:$inputs, Kernel_Kind:$kind,
-                       StrAttr:$name, UnitAttr:$inPlace, UnitAttr:$faults);
+                       StrAttr:$name, DenseI64ArrayAttr:$updates, UnitAttr:$faults);
   let results = (outs Variadic<Prim_Tensor>:$results);
   let assemblyFormat = [{
     $kind $name $callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)
@@ -113,7 +116,7 @@ def Kernel_ParallelOp : Kernel_Op<"parallel", [HasParent<"FuncOp">]> {
   let assemblyFormat = "$count `team` $team `work` $work attr-dict-with-keyword $body";
 }
 
-def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">]> {
+def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">, AttrSizedOperandSegments]> {
   let summary = "C[batch..., m, n] = sum over k of lhs[batch..., m, k] * rhs[batch..., n, k]";
   let description = [{
     `sizes` is [batch..., m, n, k], with at most four batch sizes. An operand's layout is its
@@ -123,13 +126,24 @@ def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">]> {
     the flat batch, m and n (a multiple of `width`) as i64, and the sums: a vector, or a scalar if
     `width` is 1. On a GPU it may be `paired`: it then runs only for n % 64 < 32, and also takes
     the sums at n + 32.
+
+    A GPU also takes one of three other forms, none with a batch:
+
+    - With `ends`, it is `prim.grouped_matmul` over `groups` groups, whose stride leads `rhsLayout`.
+    - With `patches`, it is `prim.conv` on a dense `lhs`. They are the images, the channels, and then
+      two each of input sizes, output sizes, window, strides, padding and dilation.
+    - With a `prologue`, there is no `lhs`. The block takes a row and a place in a team, as that of
+      `kernel.parallel` does, and a buffer for the dense left operand, where it stores that row.
   }];
-  let arguments = (ins Kernel_Buffer:$lhs, Kernel_Buffer:$rhs, TypeAttr:$dtype,
-                       Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhsLayout, Prim_ExprsAttr:$rhsLayout,
-                       I64Attr:$width, UnitAttr:$paired);
-  let regions = (region SizedRegion<1>:$epilogue);
+  let arguments = (ins Optional<Kernel_Buffer>:$lhs, Kernel_Buffer:$rhs,
+                       Optional<Kernel_Buffer>:$ends, TypeAttr:$dtype, Prim_ExprsAttr:$sizes,
+                       Prim_ExprsAttr:$lhsLayout, Prim_ExprsAttr:$rhsLayout, I64Attr:$width,
+                       UnitAttr:$paired, OptionalAttr<I64Attr>:$groups,
+                       OptionalAttr<Prim_ExprsAttr>:$patches);
+  let regions = (region SizedRegion<1>:$epilogue, MaxSizedRegion<1>:$prologue);
   let assemblyFormat = [{
-    $sizes $lhs $lhsLayout `,` $rhs $rhsLayout attr-dict `:` type(operands) $epilogue
+    $sizes ($lhs^)? $lhsLayout `,` $rhs $rhsLayout (`ends` $ends^)? attr-dict `:` type(operands)
+    $epilogue (`prologue` $prologue^)?
   }];
 }
 

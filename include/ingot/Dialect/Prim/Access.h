@@ -36,6 +36,13 @@ mlir::Value lookThroughReshapes(mlir::Value tensor);
 /// True where `index` is in [0, size).
 sym::Expr isWithin(sym::Expr index, sym::Expr size);
 
+/// Whether `op`, which may be null, is the main loop of a GEMM.
+inline bool isProduct(mlir::Operation *op) {
+  return llvm::isa_and_nonnull<MatmulOp, GroupedMatmulOp, ConvOp>(op);
+}
+/// A product's result as [batches, m, n].
+sym::Shape productDomain(mlir::Operation *product);
+
 /// Whether `op` can be evaluated while compiling, given its operands: it involves no size symbol,
 /// cannot fault, and runs on a CPU.
 bool isFoldable(mlir::Operation *op);

@@ -67,6 +67,13 @@ def Prim_ConstantOp : Prim_ValueOp<"constant", "$value"> {
   let assemblyFormat = "`(` $value `)` attr-dict `:` qualified(type($result))";
 }
 
+def Prim_EmptyOp : Prim_Op<"empty", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "A tensor with unspecified contents, for scatters to fill";
+  let results = (outs Res<Prim_Tensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+  let hasVerifier = 0;
+}
+
 def Prim_IotaOp : Prim_ValueOp<"iota", "$value"> {
   let summary = "An i64 tensor whose elements are an expression of their indices and of sizes";
   let arguments = (ins Prim_ExprAttr:$value);
@@ -100,6 +107,12 @@ def Prim_ViewOp : Prim_ValueOp<"view", "$source $map"> {
     for each axis of the source, and stays within its bounds.
   }];
   let arguments = (ins Prim_Tensor:$source, Prim_ExprsAttr:$map);
+}
+
+def Prim_PackOp : Prim_ValueOp<"pack", "$source", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "The same elements, stored in the result's own order";
+  let arguments = (ins Prim_Tensor:$source);
+  let hasVerifier = 0;
 }
 
 def Prim_PadOp : Prim_ValueOp<"pad", "$source $map `,` $fill"> {
@@ -167,6 +180,15 @@ def Prim_MatmulOp : Prim_ValueOp<"matmul", "$lhs `,` $rhs"> {
     accumulated in: f32 for 16-bit floats, i64 for integers.
   }];
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs);
+}
+
+def Prim_GroupedMatmulOp : Prim_ValueOp<"grouped_matmul", "$lhs `,` $rhs `ends` $ends"> {
+  let summary = "result[m, n] = sum over k of lhs[m, k] * rhs[group of m, n, k]";
+  let description = [{
+    `ends` is i32 and does not fall: group g has the rows from ends[g - 1], or 0, to ends[g]. Rows
+    after the last group are zero. The result has the accumulation type, as for `prim.matmul`.
+  }];
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$ends);
 }
 
 def Prim_ConvOp : Prim_ValueOp<"conv", "$input `,` $filter"> {

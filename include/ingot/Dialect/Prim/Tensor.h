@@ -48,6 +48,8 @@ public:
   Tensor unsqueeze(int64_t axis) const;
   Tensor slice(int64_t axis, sym::Expr start, sym::Expr length, sym::Expr step = 1) const;
   Tensor select(int64_t axis, sym::Expr index) const;
+  /// Asks for the elements to be stored in this order.
+  Tensor pack() const { return wrap(PackOp::create(*builder, type(), ssa)); }
 
 private:
   mlir::ImplicitLocOpBuilder *builder = nullptr;

@@ -15,7 +15,19 @@ struct KernelSource {
   /// maps, and then the symbols.
   std::string text;
   Launch launch;
+  /// For a kernel that has several candidates: this one's name, and a stable description of the
+  /// problem that they all solve.
+  std::string schedule, problem;
 };
+
+/// The name of the candidate that a `kernel.func` must use, as a string attribute on it.
+constexpr llvm::StringLiteral kScheduleAttribute = "ingot.schedule";
+/// On a module: products of f32 may be done in TensorFloat-32.
+constexpr llvm::StringLiteral kTf32Attribute = "ingot.tf32";
+
+/// Every way to run the kernel, with the cost model's choice first.
+std::vector<KernelSource> emitCandidates(kernel::FuncOp kernel, Target target);
+/// The candidate that the kernel names, if there is one such, or else the first.
 
 KernelSource emitKernel(kernel::FuncOp kernel, Target target);
 /// What the source and the launch call a kernel's buffer.
@@ -23,6 +35,20 @@ std::string bufferName(size_t index);
 
 /// Whether one kernel can run `attention`, once its operands are aligned.
 bool hasFusedKernel(prim::AttentionOp attention, Target target);
+
+/// The sizes and operand layouts of a product. An operand that is not strided counts as dense.
+GemmProblem describeProduct(mlir::Operation *product);
+/// As `kernel.gemm` lists them.
+sym::Shape listPatches(const Patches &patches);
+
+struct GemmForm {
+  bool paired = false;
+  bool prologue = false;
+};
+/// Whether a GPU kernel runs `product` in that form.
+bool hasMainLoop(mlir::Operation *product, Target target, GemmForm form = {});
+
+Gpu describe(Target target);
 
 enum class Binary { Cubin, Ptx };
 

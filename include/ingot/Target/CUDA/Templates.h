@@ -39,6 +39,9 @@ struct TensorMapSpec {
   sym::Shape byteStrides; ///< For every axis but the first
   llvm::SmallVector<int64_t, 4> box;
   int swizzleBytes = 128; ///< 0, 32, 64 or 128
+  bool tf32 = false;      ///< Loads round f32 to TensorFloat-32
+  /// If not empty, the map is for cuTensorMapEncodeIm2col: see `plan.tensor_map`.
+  llvm::SmallVector<int64_t, 6> im2col;
 };
 
 /// Device memory for a main loop's own use, with unspecified contents.
@@ -74,6 +77,24 @@ std::string spell(sym::Expr expr);
 /// The element type's name in Vec.cuh.
 llvm::StringRef spell(DType dtype);
 
+/// Makes the `a` of a GEMM the patches of a dense [images, input..., channels] tensor: m runs over
+/// [images, output...] and k over [window..., channels]. There are two spatial axes.
+struct Patches {
+  sym::Expr images, channels;
+  sym::Shape input, output;
+  llvm::SmallVector<int64_t, 2> window, strides, padding, dilation; ///< `padding` comes before
+};
+
+/// Gives each run of rows its own `b`, whose strides are then [group, n, k]. Group g has the rows
+/// from ends[g - 1] to ends[g], clamped to be in order and within m. Later rows have sums of zero.
+struct RowGroups {
+  std::string ends; ///< The kernel parameter, a `const i32 *`
+  int64_t count;
+};
+
+/// The threads that compute a row of `a` together. They are the whole block.
+constexpr int kPrologueTeam = 256;
+
 /// C[batch..., m, n] = sum over k of a[batch..., m, k] * b[batch..., n, k].
 ///
 /// The kernel defines `epilogue`, which does every store. With `Acc` the accumulation type and
@@ -95,9 +116,20 @@ struct GemmProblem {
   int epilogueCost = 0; ///< Instructions for each element of C, roughly
   /// Sums of 16-bit floats may be rounded to that type before the epilogue, as eager's are.
   bool roundable = true;
+  bool tf32 = false; ///< f32 operands may be rounded to TensorFloat-32
+
+  // At most one of these three, and only without a batch.
+  std::optional<Patches> patches; ///< `a` then has an offset, and no strides
+  std::optional<RowGroups> groups;
+  /// `a` is not in memory. The kernel defines `prologue`, and `prologue(row, threadIdx.x, a)`
+  /// stores row `row` of a dense [m, k] matrix at `a`, which is 16-byte aligned shared memory. It
+  /// loads from global memory and uses __syncthreads, but does not end with one. m and k are
+  /// constants.
+  bool prologue = false;
 };
 
-/// Never empty; the cost model's choice comes first.
+/// The cost model's choice comes first. Empty only if no kernel takes the patches, groups or
+/// prologue, which the compiler then writes out in other ways.
 std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu);
 
 /// `prim.attention`. The operands' axes are [batch, head, position, feature], for `out` too.

@@ -1,0 +1,144 @@
+// The forms that a convolution runs in: as it is, where a kernel gathers the patches itself; as a
+// matmul of patches; or, with few features to a group, as a sum over the window.
+
+#include "Sweep.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Target/CUDA/Emit.h"
+
+using namespace mlir;
+using ingot::sym::Expr;
+
+namespace ingot::prim {
+namespace {
+
+sym::Shape sameIndices(Sizes at) { return sym::Shape(at); }
+
+class Convolution {
+public:
+  Convolution(ConvOp op, Tensor result, Target target)
+      : op(op), result(result), input(result.wrap(op.getInput())),
+        filter(result.wrap(op.getFilter())), target(target),
+        groups(static_cast<int64_t>(op.getGroups())), channels(filter.size(-1)),
+        features(sym::floorDiv(filter.size(0), groups)),
+        window(filter.shape().drop_front().drop_back()),
+        rows(sym::product(result.shape().drop_back())), taps(sym::product(window)) {}
+
+  Tensor expand() {
+    if (groups > 1 && estimate(features) < 8)
+      return sumOverWindow();
+    if (!target.isGpu() || groups > 1 || patchesAreAView())
+      return multiplyPatches();
+    if (window.size() == 1)
+      return asTwoDimensional();
+    if (isStem())
+      return foldStrideIntoChannels();
+    return estimate(channels) >= 16 && cuda::hasMainLoop(op, target) ? Tensor() : multiplyPatches();
+  }
+
+private:
+  Tensor convolve(Tensor x, Tensor weights, Sizes shape, ArrayRef<int64_t> strides,
+                  ArrayRef<int64_t> padding, ArrayRef<int64_t> dilation) {
+    return x.wrap(ConvOp::create(x.getBuilder(), result.type().with(shape), x.value(),
+                                 weights.value(), strides, padding, dilation, 1));
+  }
+
+  bool patchesAreAView() {
+    return taps == 1 && input.shape().drop_back() == result.shape().drop_back() &&
+           llvm::all_of(op.getStrides(), [](int64_t stride) { return stride == 1; });
+  }
+
+  Tensor asTwoDimensional() {
+    return convolve(input.unsqueeze(1), filter.unsqueeze(1),
+                    {result.size(0), 1, result.size(1), result.size(2)}, {1, op.getStrides()[0]},
+                    {0, op.getPadding()[0]}, {1, op.getDilation()[0]})
+        .reshape(result.shape());
+  }
+
+  /// A wide window that steps by two over a picture's few channels.
+  bool isStem() {
+    return op.getStrides() == ArrayRef<int64_t>({2, 2}) &&
+           op.getDilation() == ArrayRef<int64_t>({1, 1}) && channels.range().max <= 4 &&
+           taps.isConstant() && taps.offset() >= 25;
+  }
+
+  /// Each 2 x 2 block of pixels becomes one pixel of 16 channels, which tensor cores can take.
+  Tensor foldStrideIntoChannels() {
+    auto blocks = [&](Tensor x, Expr height, Expr width, ArrayRef<int64_t> shift) {
+      auto source = [&](Sizes at) -> sym::Shape {
+        return {at[0], 2 * at[1] + at[3] - shift[0], 2 * at[2] + at[4] - shift[1], at[5]};
+      };
+      return pad(x, {x.size(0), height, width, 2, 2, 4}, source, 0)
+          .reshape({x.size(0), height, width, 16});
+    };
+    Expr height = sym::ceilDiv(window[0], 2), width = sym::ceilDiv(window[1], 2);
+    return convolve(
+        blocks(input, result.size(1) + height - 1, result.size(2) + width - 1, op.getPadding()),
+        blocks(filter, height, width, {0, 0}), result.shape(), {1, 1}, {0, 0}, {1, 1});
+  }
+
+  /// [rows, taps, groups, channels]
+  Tensor patches() {
+    size_t spatial = window.size();
+    auto source = [&](Sizes at) {
+      sym::Shape indices{at.front()};
+      for (size_t i = 0; i < spatial; ++i)
+        indices.push_back(at[1 + i] * op.getStrides()[i] +
+                          at[1 + spatial + i] * op.getDilation()[i] - op.getPadding()[i]);
+      indices.push_back(at.back());
+      return indices;
+    };
+    return pad(input, join(join(result.shape().drop_back(), window), input.size(-1)), source, 0)
+        .reshape({rows, taps, groups, channels});
+  }
+
+  Tensor sumOverWindow() {
+    Expr depth = taps * channels;
+    Tensor x = patches().transpose(1, 2).reshape({rows, groups, 1, depth});
+    // Neighbouring features are computed together, so their weights should be neighbours too.
+    Tensor weights = filter.reshape({groups, features, depth}).moveAxis(2, 0).pack().moveAxis(0, 2);
+    return reduce(Combiner::Sum, x.to(result.dtype()) * weights.to(result.dtype()), {-1})
+        .reshape(result.shape());
+  }
+
+  Tensor multiplyPatches() {
+    Tensor x = patches().permute({2, 0, 1, 3}),
+           weights = filter.reshape({groups, features, taps, channels});
+    // The sum runs over channels fastest only where they are next to each other in memory.
+    std::optional<StridedView> layout = asStrided(input.value());
+    bool planar = layout && layout->strides.back() != 1 && taps != 1;
+    if (planar) {
+      x = x.transpose(2, 3);
+      weights = weights.transpose(2, 3);
+    }
+    Expr depth = taps * channels;
+    x = x.reshape({groups, rows, depth});
+    weights = weights.reshape({groups, features, depth});
+    if (target.isGpu()) {
+      // TMA needs rows that are a multiple of 16 bytes long.
+      x = pad(x, {groups, rows, sym::ceilDiv(depth, 8) * 8}, sameIndices, 0);
+      weights = pad(weights, {groups, features, x.size(2)}, sameIndices, 0);
+    } else if (planar) {
+      // Stored tap by tap, the patches are copies of whole rows of the picture.
+      Tensor planes = x.transpose(1, 2).reshape(join({groups, depth}, result.shape().drop_back()));
+      x = planes.pack().reshape({groups, depth, rows}).transpose(1, 2);
+    }
+    return matmul(x, weights).transpose(0, 1).reshape(result.shape());
+  }
+
+  ConvOp op;
+  Tensor result, input, filter;
+  Target target;
+  int64_t groups;
+  Expr channels, features; ///< In a group
+  Sizes window;
+  Expr rows, taps;
+};
+
+} // namespace
+
+Tensor expandConvolution(ConvOp op, Tensor result, Target target) {
+  return Convolution(op, result, target).expand();
+}
+
+} // namespace ingot::prim
