@@ -224,6 +224,12 @@ def test_threads_agree_bit_for_bit(check):
         assert all(pool.map(agrees, [1, 2, 3, 7]))
 
 
+def test_only_a_lazy_library_saves_its_tuning(check, tmp_path):
+    with pytest.raises(ingot.InputError, match="lazy"):
+        load(check, torch.nn.ReLU(), torch.ones(3)).save_tuning(tmp_path / "tuning.json")
+    assert not (tmp_path / "tuning.json").exists()
+
+
 def test_a_fault_is_raised_once(check):
     model = load(check, torch.nn.Embedding(4, 2), torch.tensor([1]))
     with pytest.raises(ingot.FaultError, match="range"):

@@ -145,4 +145,5 @@ class Api(Structure):
         ("device_allocate", _fallible(_HANDLE, c_size_t, POINTER(c_void_p))),
         ("device_free", CFUNCTYPE(None, _HANDLE, c_void_p)),
         ("device_copy", _fallible(_HANDLE, c_void_p, c_void_p, c_size_t, c_int32)),
+        ("tuning", _fallible(_HANDLE, c_char_p, c_size_t, POINTER(c_size_t))),
     )

@@ -1,8 +1,11 @@
 """A loaded library as a callable object."""
 
+import ctypes
 import json
 import os
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from . import _abi
@@ -136,6 +139,21 @@ class Model:
         library = self._library
         with library.lock:
             library.call(library.api.synchronize, library.context)
+
+    def save_tuning(self, path: str | os.PathLike[str]) -> None:
+        """Writes the schedules that a lazy library has chosen so far, as a tuning file."""
+        library, length = self._library, ctypes.c_size_t()
+        with library.lock:
+            if library.api.struct_size <= _abi.Api.tuning.offset:
+                raise InputError("the library is from a version of ingot that had no tuning")
+            library.call(library.api.tuning, library.model, None, 0, length)
+            text = ctypes.create_string_buffer(length.value + 1)
+            library.call(library.api.tuning, library.model, text, len(text), length)
+        target = Path(path)
+        with tempfile.TemporaryDirectory(prefix=".ingot-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(text.value)
+            draft.replace(target)
 
     def close(self) -> None:
         """Frees the model and unloads its library now, not when it is garbage collected."""
