@@ -17,6 +17,36 @@ namespace {
 constexpr int kSharedBytes = 227 * 1024;
 constexpr int kFewestStages = 3, kMostStages = 16;
 
+/// The cost model's constants, in microseconds.
+namespace cost {
+constexpr double kLaunch = 1.09;
+constexpr double kBlock = 2.34e-3; ///< For each block of a wave, which the next kernel waits behind
+constexpr double kCluster = 0.3;
+constexpr double kRestart = 0.34; ///< Between waves that are not persistent
+
+// For one layer.
+constexpr double kProduct = 1.82e-5; ///< For each element of the tile
+constexpr double kRow = 4.14e-4;     ///< For each row of a box, in one processor's TMA
+constexpr double kPatchRow = 2e-4;   ///< More, for each row of an im2col box
+constexpr double kL2Row = 9.54e-6;   ///< For each row that any processor loads
+constexpr double kStep = 0.114;      ///< The least that a step takes, with all its layers
+
+// For one tile.
+constexpr double kSumByte = 2.19e-5;         ///< To store sums in shared memory
+constexpr double kSentSum = 1.75e-4;         ///< To send one to another block
+constexpr double kFetch = 0.53;              ///< A round trip to memory
+constexpr double kInstruction = 1.08e-3;     ///< Of the epilogue, while products run
+constexpr double kLastInstruction = 3.95e-4; ///< Once they have ended
+} // namespace cost
+
+/// The time of work that overlaps. It is more than the longest part's when others come close.
+double overlapped(std::initializer_list<double> parts) {
+  double sum = 0;
+  for (double part : parts)
+    sum += part * part * part * part;
+  return std::sqrt(std::sqrt(sum));
+}
+
 /// The fields of the kernel's HopperSchedule, and the depth of its EpilogueForm.
 struct Schedule {
   int rows, columns;
@@ -79,12 +109,6 @@ private:
            sym::ceilDiv(problem.n, s.columns * s.clusterN) * s.cluster();
   }
 
-  double waves(const Schedule &s) const {
-    const double clusters = sizes.batches * sizes.tilesDown(s.rows * s.clusterM) *
-                            divideCeil(sizes.n, s.columns * s.clusterN);
-    return std::ceil(clusters / (gpu.processors / s.cluster()));
-  }
-
   int64_t steps(const Schedule &s) const {
     return divideCeil(sizes.k, layerDepth * s.layers * s.splits);
   }
@@ -131,16 +155,46 @@ private:
     return std::max(llvm::bit_floor(depth), 1u);
   }
 
-  double estimate(const Schedule &s) const {
+  /// One tile's main loop, while `busy` blocks share the L2 cache.
+  double multiplyTime(const Schedule &s, double busy) const {
     const double area = s.rows * s.columns;
-    const double step =
-        std::max({area * 2.06e-5, s.layerBytes() / 110e3, s.rows * a.boxesInLayer() * 1e-3, 0.07});
-    const double finish = area / s.splits * (4 + problem.epilogueCost + 2 * problem.fetchedBytes) *
-                          1.0e-5 * (s.finishers < 4 ? 4.0 / 3 : 1);
-    const double tile = steps(s) * s.layers * step + area * 1e-5;
-    const double start = 1.5 + (s.cluster() > 1 ? 0.3 : 0) + (s.splits > 1 ? area * 3e-4 : 0);
-    const double busy = tile + (waves(s) - 1) * std::max(tile, finish);
-    return start + std::max(busy, memoryMicroseconds(problem)) + finish / 3;
+    const double patchRows = a.kind == TmaOperand::Im2col ? s.rows * a.boxesInLayer() : 0;
+    const double layer =
+        overlapped({cost::kProduct * area,
+                    cost::kRow * (s.loadedRows + s.columns) + cost::kPatchRow * patchRows,
+                    cost::kL2Row * busy * (s.loadedRows / s.clusterN + s.columns / s.clusterM),
+                    cost::kStep / s.layers});
+    return steps(s) * s.layers * layer + cost::kSumByte * area * (s.roundSums ? 2 : 4);
+  }
+
+  /// One tile's epilogue. The first fetches of the last tile come before its sums.
+  double finishTime(const Schedule &s, bool last) const {
+    const int patches = divideCeil(runs(s), s.depth);
+    const int warps = last ? std::min(s.warps() - 1, patches) : s.finishers;
+    const int rounds = divideCeil(patches, warps), warpsPerScheduler = divideCeil(warps, 4);
+    const int perElement =
+        problem.epilogueCost + problem.fetchedBytes + (problem.width > 1 ? 3 : 6);
+    const int instructions = s.depth * problem.width * (problem.paired ? 2 : 1) * perElement;
+    const double instruction = last ? cost::kLastInstruction : cost::kInstruction;
+    return rounds * warpsPerScheduler * instructions * instruction +
+           (problem.fetchedBytes > 0 ? (rounds - last) * cost::kFetch : 0);
+  }
+
+  double estimate(const Schedule &s) const {
+    const double clusters = sizes.batches * sizes.tilesDown(s.rows * s.clusterM) *
+                            divideCeil(sizes.n, s.columns * s.clusterN);
+    // A cluster lies within one group of about 16 processors, so large ones leave some over.
+    const double slots = gpu.processors / s.cluster() - (s.cluster() > 2 ? 3 : 0);
+    const double waves = std::ceil(clusters / slots);
+
+    const double multiply = multiplyTime(s, clusters * s.cluster() / waves);
+    const double wave =
+        overlapped({multiply, finishTime(s, false)}) + (s.splits > 1 ? cost::kRestart : 0);
+    const double exchange = (s.cluster() > 1 ? cost::kCluster : 0) +
+                            cost::kSentSum * s.rows * s.columns * (s.splits - 1) / s.splits;
+    const double compute = multiply + (waves - 1) * wave + exchange + finishTime(s, true);
+    return cost::kLaunch + cost::kBlock * std::min(clusters, slots) * s.cluster() +
+           overlapped({compute, memoryMicroseconds(problem)});
   }
 
   Candidate describe(const Schedule &s) const {
