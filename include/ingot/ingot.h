@@ -113,7 +113,7 @@ typedef struct ingot_entry_info {
 typedef struct ingot_model_info {
   size_t struct_size;
   const char *name;
-  const char *target;   /* "cpu", "sm_90a", ... */
+  const char *target;   /* "cpu", "sm_90a", "sm_80,sm_90a", ... */
   const char *metadata; /* JSON; see docs/library-format.md. */
   int32_t device_type;  /* kDLCPU or kDLCUDA. */
   size_t num_entries;
@@ -194,6 +194,9 @@ typedef struct ingot_api {
   void (*device_free)(ingot_model *model, void *data);
   ingot_status (*device_copy)(ingot_model *model, void *to, const void *from, size_t bytes,
                               ingot_copy_kind kind, ingot_error *error);
+
+  ingot_status (*tuning)(ingot_model *model, char *text, size_t capacity, size_t *length,
+                         ingot_error *error);
 } ingot_api;
 
 /* The one fixed symbol of every shared library, for dlsym. */
@@ -303,6 +306,14 @@ static inline ingot_status ingot_device_copy(ingot_model *model, void *to, const
                                              size_t bytes, ingot_copy_kind kind,
                                              ingot_error *error) {
   return INGOT_CALL_(model, device_copy, (model, to, from, bytes, kind, error));
+}
+
+/* The schedules that a library compiled with `--kernels lazy` has chosen so far, as the text of a
+ * tuning file. Like snprintf, it writes at most `capacity` bytes, the last of them a zero, and sets
+ * `length` to that of the whole text. */
+static inline ingot_status ingot_tuning(ingot_model *model, char *text, size_t capacity,
+                                        size_t *length, ingot_error *error) {
+  return INGOT_CALL_(model, tuning, (model, text, capacity, length, error));
 }
 
 #undef INGOT_CALL_

@@ -1,17 +1,39 @@
 #include "ingot/Driver/Compile.h"
 
 #include "Constants.h"
+#include "Tuning.h"
 
 #include "ingot/Archive/Import.h"
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CPU/Emit.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
+
+#include <deque>
+#include <set>
+
 using namespace mlir;
 using llvm::Error;
 
 namespace ingot {
 namespace {
+
+std::optional<DType> halfType(Precision precision) {
+  if (precision == Precision::BF16)
+    return DType::BF16;
+  if (precision == Precision::F16)
+    return DType::F16;
+  return std::nullopt;
+}
+
+/// The model on its way to one target.
+struct Variant {
+  Target target;
+  OwningOpRef<ModuleOp> module, constants;
+  FoldedConstants folded;
+};
 
 class Compilation {
 public:
@@ -22,60 +44,60 @@ public:
     context.printOpOnDiagnostic(false);
   }
 
-  /// Reads the archives, and lowers them as far as `stage` needs.
-  Error lowerTo(Stage stage) {
-    if (Error error = Target::parse(options.target).moveInto(target))
+  /// Checks the options, and opens the files that they name.
+  Error open() {
+    if (Error error = parseTargets())
       return error;
+    if (!variants.front().target.isGpu() && (options.lazy || !options.tuning.empty()))
+      return makeError(Fault::BadInput,
+                       "only GPU kernels are tuned; give a --target such as sm_90a");
+    if (!options.tuning.empty())
+      if (Error error = Tuning::read(options.tuning).moveInto(tuning))
+        return error;
+    for (const EntrySource &source : options.entries)
+      if (Error error = archive::Archive::open(source.path).moveInto(archives.emplace_back()))
+        return error;
+    return Error::success();
+  }
+
+  Error write() {
+    WeightSource weights = [&](prim::GlobalOp global) { return bytesOf(global); };
+    SmallVector<ModuleOp> modules;
+    for (Variant &variant : variants) {
+      if (Error error = lower(variant, Stage::Plan))
+        return error;
+      if (variant.constants)
+        if (Error error = variant.folded.evaluate(*variant.constants, *variant.module, weights))
+          return error;
+      if (variants.size() > 1)
+        nameFoldedContents(variant);
+      modules.push_back(*variant.module);
+    }
+    return writeLibrary(modules, weights, options.output, options.jobs);
+  }
+
+  Error print(Stage stage, raw_ostream &os) {
+    const Target target = variants.front().target;
+    if (variants.size() > 1)
+      return makeError(Fault::BadInput, "--emit prints one target at a time");
     if (!target.isGpu() && (stage == Stage::Cuda || stage == Stage::Ptx))
       return makeError(Fault::BadInput, "this stage needs a GPU target, such as --target sm_90a");
     if (target.isGpu() && stage == Stage::Llvm)
       return makeError(Fault::BadInput, "this stage needs --target cpu");
-    if (Error error = import())
+    if (Error error = lower(variants.front(), stage))
       return error;
-    if (Error error = runPasses(*module, [&](OpPassManager &passes) {
-          if (stage >= Stage::Prim)
-            addAtenToPrim(passes);
-          if (stage >= Stage::Kernel)
-            addPrimToKernel(passes, options.fuse);
-        }))
-      return error;
-    if (stage < Stage::Plan)
-      return Error::success();
-    if (auto nested = module->getOps<ModuleOp>(); !nested.empty()) {
-      constants = *nested.begin();
-      constants.get()->remove();
-    }
-    return runPasses(*module, addKernelToPlan);
-  }
 
-  Error write() {
-    FoldedConstants folded;
-    WeightSource weights = [&](prim::GlobalOp global) -> llvm::Expected<ArrayRef<char>> {
-      std::optional<StringRef> file = global.getFile();
-      if (!file)
-        return folded.bytesOf(global);
-      llvm::Expected<StringRef> bytes = archives[global.getArchive()]->getBytes(*file);
-      if (!bytes)
-        return bytes.takeError();
-      return ArrayRef(bytes->data(), bytes->size());
-    };
-    if (constants)
-      if (Error error = folded.evaluate(*constants, *module, weights))
-        return error;
-    return writeLibrary(*module, weights, options.output, options.jobs);
-  }
-
-  Error print(Stage stage, raw_ostream &os) {
+    ModuleOp module = *variants.front().module;
     switch (stage) {
     case Stage::Shim:
-      return printText(os, shim::printShim({*module, "model", target.name()}));
+      return printText(os, shim::printShim({module, "model"}));
     case Stage::Llvm:
-      return cpu::printLlvm(*module, os);
+      return cpu::printLlvm(module, os);
     case Stage::Cuda:
-      llvm::interleave(emitCuda(*module), os, [&](const auto &kernel) { os << kernel.text; }, "\n");
+      llvm::interleave(emitCuda(module), os, [&](const auto &kernel) { os << kernel.text; }, "\n");
       return Error::success();
     case Stage::Ptx: {
-      auto texts = cuda::compileKernels(emitCuda(*module), target, cuda::Binary::Ptx, options.jobs);
+      auto texts = cuda::compileKernels(emitCuda(module), target, cuda::Binary::Ptx, options.jobs);
       return texts ? printText(os, llvm::join(*texts, "\n")) : texts.takeError();
     }
     default:
@@ -85,17 +107,89 @@ public:
   }
 
 private:
-  Error import() {
-    SmallVector<archive::Entry> entries;
-    for (const EntrySource &source : options.entries) {
-      if (Error error = archive::Archive::open(source.path).moveInto(archives.emplace_back()))
-        return error;
-      entries.push_back({source.name, archives.back().get()});
+  /// Sorted, so that the library does not depend on the order in which they were given.
+  Error parseTargets() {
+    std::set<int> architectures;
+    for (const StringRef text : llvm::split(options.target, ',')) {
+      llvm::Expected<Target> target = Target::parse(text.trim());
+      if (!target)
+        return target.takeError();
+      architectures.insert(target->arch);
     }
-    if (Error error = archive::importArchives(context, entries).moveInto(module))
-      return error;
-    module.get()->setAttr(Target::kAttribute, StringAttr::get(&context, target.name()));
+    for (const int arch : architectures)
+      variants.emplace_back().target = {arch};
+    if (variants.size() > 1 && !variants.front().target.isGpu())
+      return makeError(Fault::BadInput, "a library is for the CPU or for GPUs, not for both");
     return Error::success();
+  }
+
+  Error import(Variant &variant) {
+    SmallVector<archive::Entry> entries;
+    for (auto [source, archive] : llvm::zip_equal(options.entries, archives))
+      entries.push_back({source.name, archive.get()});
+    if (Error error = archive::importArchives(context, entries).moveInto(variant.module))
+      return error;
+    variant.module.get()->setAttr(Target::kAttribute,
+                                  StringAttr::get(&context, variant.target.name()));
+    return Error::success();
+  }
+
+  /// Takes the archives as far as `stage` needs.
+  Error lower(Variant &variant, Stage stage) {
+    if (Error error = import(variant))
+      return error;
+    ModuleOp module = *variant.module;
+    if (options.precision == Precision::TF32)
+      module->setAttr(cuda::kTf32Attribute, UnitAttr::get(&context));
+    if (Error error = runPasses(module, [&](OpPassManager &passes) {
+          if (stage >= Stage::Prim)
+            addAtenToPrim(passes);
+          if (stage >= Stage::Kernel)
+            addPrimToKernel(passes, options.fuse, halfType(options.precision));
+        }))
+      return error;
+    if (stage < Stage::Plan)
+      return Error::success();
+
+    if (auto nested = module.getOps<ModuleOp>(); !nested.empty()) {
+      variant.constants = *nested.begin();
+      variant.constants.get()->remove();
+    }
+    if (options.lazy)
+      module->setAttr(plan::kLazyAttribute, UnitAttr::get(&context));
+    if (tuning)
+      tuning->apply(module);
+    if (Error error = runPasses(module, addKernelToPlan))
+      return error;
+    return tuning ? tuning->check(module, options.note) : Error::success();
+  }
+
+  llvm::Expected<ArrayRef<char>> bytesOf(prim::GlobalOp global) {
+    const std::optional<StringRef> file = global.getFile();
+    if (!file)
+      return llvm::find_if(variants,
+                           [&](const Variant &variant) {
+                             return variant.module.get() == global->getParentOp();
+                           })
+          ->folded.bytesOf(global);
+    llvm::Expected<StringRef> bytes = archives[global.getArchive()]->getBytes(*file);
+    if (!bytes)
+      return bytes.takeError();
+    return ArrayRef(bytes->data(), bytes->size());
+  }
+
+  /// Each target folds constants of its own, and most come out the same, under any symbol.
+  void nameFoldedContents(Variant &variant) {
+    for (prim::GlobalOp global : variant.module->getOps<prim::GlobalOp>()) {
+      if (global.getFile() || global.getState())
+        continue;
+      const ArrayRef<char> bytes = variant.folded.bytesOf(global);
+      const llvm::XXH128_hash_t hash =
+          llvm::xxh3_128bits(llvm::arrayRefFromStringRef({bytes.data(), bytes.size()}));
+      global->setAttr(
+          shim::kContentsAttribute,
+          StringAttr::get(&context, "#" + Twine(hash.high64) + "-" + Twine(hash.low64)));
+    }
   }
 
   static Error printText(raw_ostream &os, llvm::Expected<std::string> text) {
@@ -105,10 +199,10 @@ private:
   }
 
   const CompileOptions &options;
-  Target target;
+  std::optional<Tuning> tuning;
   std::vector<std::unique_ptr<archive::Archive>> archives;
   MLIRContext context{MLIRContext::Threading::DISABLED};
-  OwningOpRef<ModuleOp> module, constants;
+  std::deque<Variant> variants;
 };
 
 } // namespace
@@ -117,14 +211,14 @@ std::string defaultTarget() { return cuda::findLocalGpu().value_or(Target()).nam
 
 Error compileLibrary(const CompileOptions &options) {
   Compilation compilation(options);
-  if (Error error = compilation.lowerTo(Stage::Plan))
+  if (Error error = compilation.open())
     return error;
   return compilation.write();
 }
 
 Error printStage(const CompileOptions &options, Stage stage, raw_ostream &os) {
   Compilation compilation(options);
-  if (Error error = compilation.lowerTo(stage))
+  if (Error error = compilation.open())
     return error;
   return compilation.print(stage, os);
 }

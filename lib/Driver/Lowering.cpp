@@ -3,6 +3,7 @@
 #include "ingot/Support/Error.h"
 #include "ingot/Support/Origin.h"
 #include "ingot/Target/CPU/Emit.h"
+#include "ingot/Target/CUDA/Toolkit.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
@@ -63,28 +64,53 @@ llvm::Error runPasses(ModuleOp module, function_ref<void(OpPassManager &)> add) 
 }
 
 std::vector<cuda::KernelSource> emitCuda(ModuleOp module) {
+  const Target target = Target::of(module);
   std::vector<cuda::KernelSource> sources;
-  for (auto kernel : module.getOps<kernel::FuncOp>())
-    sources.push_back(cuda::emitKernel(kernel, Target::of(module)));
+  for (auto kernel : module.getOps<kernel::FuncOp>()) {
+    if (module->hasAttr(plan::kLazyAttribute) && !kernel->hasAttr(cuda::kScheduleAttribute))
+      llvm::append_range(sources, cuda::emitCandidates(kernel, target));
+    else
+      sources.push_back(cuda::emitKernel(kernel, target));
+  }
   return sources;
 }
 
-llvm::Error writeLibrary(ModuleOp module, const WeightSource &weights, StringRef path,
+/// Appends a cubin or a source for each of a variant's functions, in the library's order.
+static llvm::Error addImages(const shim::Library &library, size_t variant, unsigned jobs,
+                             std::vector<std::string> &images) {
+  const ModuleOp module = library.variants[variant].module;
+  std::map<std::pair<std::string, std::string>, cuda::KernelSource> emitted;
+  for (cuda::KernelSource &source : emitCuda(module))
+    emitted[{source.name, source.problem.empty() ? "" : source.schedule}] = source;
+  std::vector<cuda::KernelSource> sources;
+  for (const auto &[owner, symbol, schedule] : llvm::make_first_range(library.functions))
+    if (owner == variant)
+      sources.push_back(emitted.at({symbol.str(), schedule.str()}));
+
+  if (library.isLazy()) {
+    for (const cuda::KernelSource &source : sources)
+      images.push_back(source.text);
+    return llvm::Error::success();
+  }
+  auto cubins = cuda::compileKernels(sources, Target::of(module), cuda::Binary::Cubin, jobs);
+  if (cubins)
+    llvm::append_range(images, *cubins);
+  return cubins.takeError();
+}
+
+llvm::Error writeLibrary(ArrayRef<ModuleOp> modules, const WeightSource &weights, StringRef path,
                          unsigned jobs) {
-  Target target = Target::of(module);
+  const shim::Library library(modules, shim::modelName(path));
   LinkInputs inputs;
   inputs.bytesOf = weights;
-  if (target.isGpu()) {
-    std::vector<cuda::KernelSource> sources = emitCuda(module);
-    auto cubins = cuda::compileKernels(sources, target, cuda::Binary::Cubin, jobs);
-    if (!cubins)
-      return cubins.takeError();
-    for (auto [source, cubin] : llvm::zip(sources, *cubins))
-      inputs.cubins[source.name] = std::move(cubin);
-  } else if (llvm::Error error = cpu::emitObject(module).moveInto(inputs.objects.emplace_back())) {
-    return error;
-  }
-  return linkLibrary(shim::Library(module, shim::modelName(path), target.name()), inputs, path);
+  for (auto [variant, module] : llvm::enumerate(modules))
+    if (llvm::Error error = library.isCuda()
+                                ? addImages(library, variant, jobs, inputs.images)
+                                : cpu::emitObject(module).moveInto(inputs.objects.emplace_back()))
+      return error;
+  if (library.isLazy())
+    llvm::append_range(inputs.images, cuda::listLazyInputs());
+  return linkLibrary(library, inputs, path);
 }
 
 } // namespace ingot

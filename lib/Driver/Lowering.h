@@ -15,11 +15,12 @@ using WeightSource = std::function<llvm::Expected<llvm::ArrayRef<char>>(prim::Gl
 /// Runs the passes that `add` adds. Their diagnostics become an error in the user's terms.
 llvm::Error runPasses(mlir::ModuleOp module, llvm::function_ref<void(mlir::OpPassManager &)> add);
 
+/// The kernels that a planned module may launch.
 std::vector<cuda::KernelSource> emitCuda(mlir::ModuleOp module);
 
-/// Compiles the kernels of a planned module, and links the library.
-llvm::Error writeLibrary(mlir::ModuleOp module, const WeightSource &weights, llvm::StringRef path,
-                         unsigned jobs);
+/// Compiles the kernels of planned modules, one for each target, and links the library.
+llvm::Error writeLibrary(llvm::ArrayRef<mlir::ModuleOp> modules, const WeightSource &weights,
+                         llvm::StringRef path, unsigned jobs);
 
 } // namespace ingot
 

@@ -98,16 +98,11 @@ private:
 
   Error writeMetadata() { return append(asBytes(shim::printMetadata(library))); }
 
+  /// Each image keeps its terminating zero, since it may be text.
   Error writeKernels() {
-    const auto functions = library.functions.getArrayRef();
-    return writeList(
-        library.isCuda() ? functions.size() : 0, [&](size_t index) -> Expected<ArrayRef<char>> {
-          const auto found = inputs.cubins.find(functions[index].first);
-          if (found == inputs.cubins.end() || found->second.empty())
-            return makeError(Fault::Unsupported,
-                             "internal error: there is no cubin for " + functions[index].first);
-          return asBytes(found->second);
-        });
+    return writeList(inputs.images.size(), [&](size_t index) -> Expected<ArrayRef<char>> {
+      return ArrayRef(inputs.images[index].c_str(), inputs.images[index].size() + 1);
+    });
   }
 
   /// A cache begins as zeros, which need not be stored.

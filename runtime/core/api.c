@@ -57,8 +57,9 @@ static ingot_status model_load(const ingot_model_options *given, ingot_model **r
 
   ingot_model *model = calloc(1, ingot_library.backend->model_size);
   if (!model)
-    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+    return ingot_out_of_host_memory(error);
   model->api = &api;
+  model->variant = ingot_library.variants;
   model->device = (DLDevice){ingot_library.info->device_type, (int32_t)options.device_id};
   model->allocator = allocator;
   const ingot_status status = ingot_library.backend->load(model, error);
@@ -102,7 +103,7 @@ static ingot_status context_create(ingot_model *model, const ingot_context_optio
 
   ingot_context *context = calloc(1, ingot_library.backend->context_size);
   if (!context)
-    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+    return ingot_out_of_host_memory(error);
   context->api = &api;
   context->model = model;
   context->options = options;
@@ -191,6 +192,15 @@ static ingot_status device_copy(ingot_model *model, void *to, const void *from, 
   return ingot_library.backend->copy(model, to, from, bytes, kind, error);
 }
 
+static ingot_status tuning(ingot_model *model, char *text, size_t capacity, size_t *length,
+                           ingot_error *error) {
+  if (!model || !length || (capacity > 0 && !text))
+    return refuse_null("model, the text or the place for the length", error);
+  if (!ingot_library.backend->tuning)
+    return ingot_refuse_tuning(error);
+  return ingot_library.backend->tuning(model, text, capacity, length, error);
+}
+
 static ingot_api api = {
     .struct_size = sizeof api,
     .api_version = INGOT_API_VERSION,
@@ -207,6 +217,7 @@ static ingot_api api = {
     .device_allocate = device_allocate,
     .device_free = device_free,
     .device_copy = device_copy,
+    .tuning = tuning,
 };
 
 /// Runs when the library is loaded, before any thread can ask for the table.

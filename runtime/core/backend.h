@@ -14,6 +14,7 @@ enum { INGOT_ALIGNMENT = 256 };
 /// A backend's own model and context begin with these.
 struct ingot_model {
   const ingot_api *api;
+  const IngotVariant *variant; ///< The first, unless the backend picks another.
   DLDevice device;
   ingot_allocator allocator; ///< `allocate` is NULL for the backend's own.
   char *weights;
@@ -51,6 +52,10 @@ struct IngotBackend {
   void (*release)(ingot_model *model, void *data);
   ingot_status (*copy)(ingot_model *model, void *to, const void *from, size_t bytes,
                        ingot_copy_kind kind, ingot_error *error);
+
+  /// NULL for a backend that never tunes.
+  ingot_status (*tuning)(ingot_model *model, char *text, size_t capacity, size_t *length,
+                         ingot_error *error);
 };
 
 #define INGOT_TRY(expression)                                                                      \
@@ -67,8 +72,12 @@ __attribute__((format(printf, 3, 4))) ingot_status ingot_fail(ingot_error *error
 __attribute__((format(printf, 2, 3))) void ingot_append(ingot_error *error, const char *format,
                                                         ...);
 
+/// The status for a library that was not compiled with `--kernels lazy`.
+ingot_status ingot_refuse_tuning(ingot_error *error);
+ingot_status ingot_out_of_host_memory(ingot_error *error);
+
 /// Clears a fault word, and reports what it held.
-ingot_status ingot_take_fault(int32_t *word, ingot_error *error);
+ingot_status ingot_take_fault(const ingot_model *model, int32_t *word, ingot_error *error);
 
 /// Tensor memory, from the caller's allocator if there is one. Zero bytes give NULL.
 ingot_status ingot_allocate(ingot_model *model, int64_t bytes, const char *purpose, char **data,

@@ -8,11 +8,12 @@
 
 #include <string.h>
 
-static ingot_status find_entry(const char *name, const IngotEntry **entry, ingot_error *error) {
+static ingot_status find_entry(const ingot_model *model, const char *name, const IngotEntry **entry,
+                               ingot_error *error) {
   const ingot_model_info *info = ingot_library.info;
   for (size_t i = 0; i < info->num_entries; ++i) {
     if (name ? strcmp(name, info->entries[i]->name) == 0 : info->num_entries == 1) {
-      *entry = &ingot_library.entries[i];
+      *entry = &model->variant->entries[i];
       return INGOT_OK;
     }
   }
@@ -37,9 +38,9 @@ static ingot_status check_count(const ingot_entry_info *entry, const char *role,
 }
 
 /// Finds the entry, and checks all that does not depend on the size symbols or on memory.
-static ingot_status begin_call(IngotCall *call, const char *name, size_t num_inputs,
-                               const DLTensor *outputs, size_t num_outputs) {
-  INGOT_TRY(find_entry(name, &call->entry, call->error));
+static ingot_status begin_call(const ingot_model *model, IngotCall *call, const char *name,
+                               size_t num_inputs, const DLTensor *outputs, size_t num_outputs) {
+  INGOT_TRY(find_entry(model, name, &call->entry, call->error));
   const ingot_entry_info *info = call->entry->info;
   INGOT_TRY(check_count(info, "input", call->inputs, num_inputs, info->num_inputs, call->error));
   INGOT_TRY(check_count(info, "output", outputs, num_outputs, info->num_outputs, call->error));
@@ -74,7 +75,7 @@ ingot_status ingot_call_output_shapes(const ingot_model *model, const char *entr
                                       const DLTensor *inputs, size_t num_inputs, DLTensor *outputs,
                                       size_t num_outputs, ingot_error *error) {
   IngotCall call = {.error = error, .inputs = inputs};
-  INGOT_TRY(begin_call(&call, entry, num_inputs, outputs, num_outputs));
+  INGOT_TRY(begin_call(model, &call, entry, num_inputs, outputs, num_outputs));
   const size_t count = count_sizes(call.entry);
   int64_t sizes[count + 1];
   INGOT_TRY(solve_sizes(&call, sizes, count));
@@ -111,7 +112,7 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
                             ingot_error *error) {
   const ingot_model *model = context->model;
   IngotCall call = {.error = error, .inputs = inputs};
-  INGOT_TRY(begin_call(&call, entry, num_inputs, outputs, num_outputs));
+  INGOT_TRY(begin_call(model, &call, entry, num_inputs, outputs, num_outputs));
   const size_t count = count_sizes(call.entry);
   int64_t sizes[count + 1];
   INGOT_TRY(solve_sizes(&call, sizes, count));
@@ -133,6 +134,7 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   INGOT_TRY(ingot_check_overlap(info, data, bytes, error));
 
   call.tensors = data;
+  call.tensor_bytes = bytes;
   call.weights = model->weights;
   call.state = context->state;
   return ingot_library.backend->run(context, &call, stream);

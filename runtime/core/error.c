@@ -29,11 +29,20 @@ void ingot_append(ingot_error *error, const char *format, ...) {
   }
 }
 
-ingot_status ingot_take_fault(int32_t *word, ingot_error *error) {
+ingot_status ingot_refuse_tuning(ingot_error *error) {
+  return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                    "only a library that was compiled with --kernels lazy tunes itself");
+}
+
+ingot_status ingot_out_of_host_memory(ingot_error *error) {
+  return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+}
+
+ingot_status ingot_take_fault(const ingot_model *model, int32_t *word, ingot_error *error) {
   if (__atomic_load_n(word, __ATOMIC_RELAXED) == 0)
     return INGOT_OK;
   const int32_t code = __atomic_exchange_n(word, 0, __ATOMIC_RELAXED);
-  if (code < 1 || (size_t)code > ingot_library.num_faults)
+  if (code < 1 || (size_t)code > model->variant->num_faults)
     return ingot_fail(error, INGOT_FAULT, "a kernel reported the unknown fault %d", code);
-  return ingot_fail(error, INGOT_FAULT, "%s", ingot_library.faults[code - 1]);
+  return ingot_fail(error, INGOT_FAULT, "%s", model->variant->faults[code - 1]);
 }

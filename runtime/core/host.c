@@ -100,7 +100,7 @@ static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   call->fault = (char *)&context->fault;
   call->queue = context;
   call->entry->body(call);
-  return ingot_take_fault(&context->fault, call->error);
+  return ingot_take_fault(common->model, &context->fault, call->error);
 }
 
 static ingot_status synchronize(ingot_context *context, ingot_error *error) {

@@ -7,7 +7,7 @@
 
 const char *ingot_payload_metadata(void);
 const char *ingot_payload_weights(void);
-/// The cubin of one GPU kernel.
+/// The cubin of one GPU kernel, or in a lazy library its source.
 const char *ingot_payload_image(size_t index);
 /// A state's value at export, or NULL if that is all zeros.
 const char *ingot_payload_state(size_t index);

@@ -29,6 +29,7 @@ typedef struct {
 
   // Read by the entry's `body`. All are addresses on the model's device.
   char *const *tensors; ///< The inputs, then the outputs.
+  const int64_t *tensor_bytes;
   char *weights;
   char *state;
   char *workspace;
@@ -49,16 +50,23 @@ typedef struct {
   int64_t offset, bytes;
 } IngotExtent;
 
+/// The code for one target. All variants have the same signature, weights and state.
+typedef struct {
+  const char *target;
+  const IngotEntry *entries;
+  size_t num_faults;
+  const char *const *faults;
+} IngotVariant;
+
 typedef struct {
   ingot_model_info *info;
   const char *compiler_version;
   const IngotBackend *backend;
-  const IngotEntry *entries;
+  size_t num_variants;
+  const IngotVariant *variants;
   int64_t weight_bytes;
   int64_t state_bytes;
   const IngotExtent *states; ///< Where each of info->states lies in a context's state.
-  size_t num_faults;
-  const char *const *faults;
 } IngotLibrary;
 
 /// Defined by the shim.

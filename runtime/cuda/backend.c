@@ -2,6 +2,7 @@
 
 #include "core/payload.h"
 #include "cuda/graphs.h"
+#include "cuda/tuner.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -163,7 +164,7 @@ static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool 
   if (common->workspace && (capturing || context->workspace_captured)) {
     Retired *retired = malloc(sizeof *retired);
     if (!retired)
-      return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+      return ingot_out_of_host_memory(error);
     *retired = (Retired){context->retired, common->workspace};
     context->retired = retired;
   } else if (common->workspace) {
@@ -174,8 +175,25 @@ static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool 
   return ingot_grow_workspace(common, bytes, error);
 }
 
+static ingot_status launch(CudaContext *context, IngotCall *call, CUstream stream, bool capturing) {
+  IngotCudaModel *model = model_of(context);
+  IngotCudaRecording *recording = &context->recording;
+  const bool replay = context->use_graphs && !capturing;
+  CUgraphExec graph = replay ? ingot_cuda_find_graph(&context->graphs, call) : NULL;
+  if (!graph) {
+    const IngotCudaVenue venue = {stream, capturing, context->overlap};
+    INGOT_TRY(ingot_cuda_tuner ? ingot_cuda_tuner->record(model, call, venue, recording)
+                               : ingot_cuda_record(model, call, NULL, recording));
+    if (!replay || recording->num_steps == 0)
+      return ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
+    INGOT_TRY(
+        ingot_cuda_add_graph(model, &context->graphs, call, recording, context->overlap, &graph));
+  }
+  INGOT_CUDA_TRY(model, call->error, cuGraphLaunch, graph, stream);
+  return INGOT_OK;
+}
+
 static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream stream) {
-  const IngotCudaModel *model = model_of(context);
   bool capturing = false;
   INGOT_TRY(begin_work(context, stream, &capturing, call->error));
   if (call->workspace_bytes > context->common.workspace_bytes)
@@ -183,21 +201,13 @@ static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream st
   context->workspace_captured |= capturing;
   call->workspace = context->common.workspace;
   call->fault = context->device_fault;
-
-  IngotCudaRecording *recording = &context->recording;
-  ingot_status status = INGOT_OK;
-  if (context->use_graphs && !capturing) {
-    status = ingot_cuda_replay(model, &context->graphs, call, recording, context->overlap, stream);
-  } else {
-    INGOT_TRY(ingot_cuda_record(model, call, recording));
-    status = ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
-  }
+  const ingot_status status = launch(context, call, stream, capturing);
   return end_work(context, stream, capturing, status, call->error);
 }
 
 static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   CudaContext *context = (CudaContext *)common;
-  if (ingot_take_fault(context->fault, call->error) != INGOT_OK) {
+  if (ingot_take_fault(common->model, context->fault, call->error) != INGOT_OK) {
     ingot_append(call->error, " (in an earlier call; this one was not run)");
     return INGOT_FAULT;
   }
@@ -213,7 +223,7 @@ static ingot_status synchronize(ingot_context *common, ingot_error *error) {
   INGOT_TRY(ingot_cuda_enter(model, &scope, error));
   const CUresult result = model->driver.cuEventSynchronize(context->done);
   INGOT_TRY(ingot_cuda_leave(model, &scope, ingot_cuda_check(model, result, "the run", error)));
-  return ingot_take_fault(context->fault, error);
+  return ingot_take_fault(common->model, context->fault, error);
 }
 
 static ingot_status queue_transfer(CudaContext *context, void *to, const void *from, size_t bytes,
@@ -278,6 +288,14 @@ static ingot_status copy(ingot_model *common, void *to, const void *from, size_t
   return ingot_cuda_leave(model, &scope, status);
 }
 
+static ingot_status tuning(ingot_model *common, char *text, size_t capacity, size_t *length,
+                           ingot_error *error) {
+  if (!ingot_cuda_tuner)
+    return ingot_refuse_tuning(error);
+  *length = ingot_cuda_tuner->describe((IngotCudaModel *)common, text, capacity);
+  return INGOT_OK;
+}
+
 const IngotBackend ingot_cuda_backend = {
     .model_size = sizeof(IngotCudaModel),
     .context_size = sizeof(CudaContext),
@@ -292,4 +310,5 @@ const IngotBackend ingot_cuda_backend = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
+    .tuning = tuning,
 };

@@ -1,5 +1,5 @@
 // The part of the CUDA driver's interface that the runtime uses, so that neither building ingot nor
-// running a library needs the toolkit. Names and layouts are those of cuda.h, for CUDA 12.3 on.
+// running a library needs the toolkit. Names and layouts are those of cuda.h, for CUDA 12.8 on.
 
 #ifndef INGOT_RUNTIME_CUDA_DRIVER_H
 #define INGOT_RUNTIME_CUDA_DRIVER_H
@@ -54,6 +54,7 @@ enum {
   CU_TENSOR_MAP_DATA_TYPE_FLOAT32 = 7,
   CU_TENSOR_MAP_DATA_TYPE_FLOAT64 = 8,
   CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 = 9,
+  CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 = 11,
 };
 
 #define CU_STREAM_PER_THREAD ((CUstream)0x2)
@@ -155,9 +156,13 @@ typedef struct {
   X(cuEventDestroy, _v2, (CUevent))                                                                \
   X(cuEventRecord, , (CUevent, CUstream))                                                          \
   X(cuEventSynchronize, , (CUevent))                                                               \
+  X(cuEventElapsedTime, _v2, (float *, CUevent, CUevent))                                          \
   X(cuTensorMapEncodeTiled, ,                                                                      \
     (CUtensorMap *, int, uint32_t, CUdeviceptr, const uint64_t *, const uint64_t *,                \
      const uint32_t *, const uint32_t *, int, int, int, int))                                      \
+  X(cuTensorMapEncodeIm2col, ,                                                                     \
+    (CUtensorMap *, int, uint32_t, CUdeviceptr, const uint64_t *, const uint64_t *, const int *,   \
+     const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))                       \
   X(cuLaunchKernelEx, , (const CUlaunchConfig *, CUfunction, void **, void **))                    \
   X(cuGraphCreate, , (CUgraph *, unsigned))                                                        \
   X(cuGraphDestroy, , (CUgraph))                                                                   \

@@ -25,7 +25,7 @@ static bool same_call(const IngotCudaGraph *graph, const IngotCall *call) {
 }
 
 /// The driver defers the destruction of a graph that is still running.
-static void clear(const IngotCudaModel *model, IngotCudaGraph *graph) {
+void ingot_cuda_clear_graph(const IngotCudaModel *model, IngotCudaGraph *graph) {
   if (graph->executable)
     model->driver.cuGraphExecDestroy(graph->executable);
   if (graph->graph)
@@ -39,7 +39,7 @@ static void clear(const IngotCudaModel *model, IngotCudaGraph *graph) {
 
 void ingot_cuda_free_graphs(const IngotCudaModel *model, IngotCudaGraphs *graphs) {
   for (int i = 0; i < INGOT_CUDA_MAX_GRAPHS; ++i)
-    clear(model, &graphs->slots[i]);
+    ingot_cuda_clear_graph(model, &graphs->slots[i]);
 }
 
 static CUDA_MEMCPY3D describe_copy(const IngotCudaRecording *recording, size_t index) {
@@ -84,15 +84,13 @@ static ingot_status add_node(const IngotCudaModel *model, IngotCudaGraph *graph,
   return INGOT_OK;
 }
 
-static ingot_status build(const IngotCudaModel *model, IngotCudaGraph *graph,
-                          const IngotEntry *entry, const IngotCudaRecording *recording,
-                          bool overlap, ingot_error *error) {
-  clear(model, graph);
-  graph->symbols = malloc(symbol_bytes(entry) + 1);
-  graph->tensors = (char **)malloc(tensor_bytes(entry) + 1);
+ingot_status ingot_cuda_build_graph(const IngotCudaModel *model, IngotCudaGraph *graph,
+                                    const IngotCudaRecording *recording, bool overlap,
+                                    ingot_error *error) {
+  ingot_cuda_clear_graph(model, graph);
   graph->nodes = (CUgraphNode *)calloc(recording->num_steps, sizeof *graph->nodes);
-  if (!graph->symbols || !graph->tensors || !graph->nodes)
-    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+  if (!graph->nodes)
+    return ingot_out_of_host_memory(error);
 
   INGOT_CUDA_TRY(model, error, cuGraphCreate, &graph->graph, 0);
   for (size_t i = 0; i < recording->num_steps; ++i) {
@@ -151,10 +149,14 @@ static ingot_status adopt(const IngotCudaModel *model, IngotCudaGraph *graph, co
   const bool patched = graph->entry == call->entry &&
                        ingot_cuda_same_kernels(&graph->recording, recording) &&
                        patch(model, graph, recording);
-  if (!patched)
-    INGOT_TRY(build(model, graph, call->entry, recording, overlap, call->error));
-  if (!ingot_cuda_copy_recording(&graph->recording, recording))
-    return ingot_fail(call->error, INGOT_OUT_OF_MEMORY, "out of host memory");
+  if (!patched) {
+    INGOT_TRY(ingot_cuda_build_graph(model, graph, recording, overlap, call->error));
+    graph->symbols = malloc(symbol_bytes(call->entry) + 1);
+    graph->tensors = (char **)malloc(tensor_bytes(call->entry) + 1);
+  }
+  if (!graph->symbols || !graph->tensors ||
+      !ingot_cuda_copy_recording(&graph->recording, recording))
+    return ingot_out_of_host_memory(call->error);
   graph->entry = call->entry;
   graph->workspace = call->workspace;
   memcpy(graph->symbols, call->symbols, symbol_bytes(call->entry));
@@ -162,26 +164,25 @@ static ingot_status adopt(const IngotCudaModel *model, IngotCudaGraph *graph, co
   return INGOT_OK;
 }
 
-ingot_status ingot_cuda_replay(const IngotCudaModel *model, IngotCudaGraphs *graphs,
-                               IngotCall *call, IngotCudaRecording *scratch, bool overlap,
-                               CUstream stream) {
-  IngotCudaGraph *graph = NULL;
-  for (int i = 0; i < INGOT_CUDA_MAX_GRAPHS && !graph; ++i)
-    if (same_call(&graphs->slots[i], call))
-      graph = &graphs->slots[i];
-
-  if (!graph) {
-    INGOT_TRY(ingot_cuda_record(model, call, scratch));
-    if (scratch->num_steps == 0)
-      return INGOT_OK;
-    graph = choose_slot(graphs, call);
-    const ingot_status status = adopt(model, graph, call, scratch, overlap);
-    if (status != INGOT_OK) {
-      clear(model, graph);
-      return status;
+CUgraphExec ingot_cuda_find_graph(IngotCudaGraphs *graphs, const IngotCall *call) {
+  for (int i = 0; i < INGOT_CUDA_MAX_GRAPHS; ++i) {
+    if (same_call(&graphs->slots[i], call)) {
+      graphs->slots[i].last_use = ++graphs->clock;
+      return graphs->slots[i].executable;
     }
   }
-  graph->last_use = ++graphs->clock;
-  INGOT_CUDA_TRY(model, call->error, cuGraphLaunch, graph->executable, stream);
-  return INGOT_OK;
+  return NULL;
+}
+
+ingot_status ingot_cuda_add_graph(const IngotCudaModel *model, IngotCudaGraphs *graphs,
+                                  const IngotCall *call, const IngotCudaRecording *recording,
+                                  bool overlap, CUgraphExec *executable) {
+  IngotCudaGraph *graph = choose_slot(graphs, call);
+  const ingot_status status = adopt(model, graph, call, recording, overlap);
+  if (status == INGOT_OK)
+    graph->last_use = ++graphs->clock;
+  else
+    ingot_cuda_clear_graph(model, graph);
+  *executable = graph->executable;
+  return status;
 }

@@ -27,10 +27,18 @@ typedef struct {
   uint64_t clock;
 } IngotCudaGraphs;
 
-/// Finds, patches or builds a graph for the call, and launches it. `scratch` is overwritten.
-ingot_status ingot_cuda_replay(const IngotCudaModel *model, IngotCudaGraphs *graphs,
-                               IngotCall *call, IngotCudaRecording *scratch, bool overlap,
-                               CUstream stream);
+/// Gives `graph` an executable for a recording that is not empty. It is to be cleared either way.
+ingot_status ingot_cuda_build_graph(const IngotCudaModel *model, IngotCudaGraph *graph,
+                                    const IngotCudaRecording *recording, bool overlap,
+                                    ingot_error *error);
+void ingot_cuda_clear_graph(const IngotCudaModel *model, IngotCudaGraph *graph);
+
+/// The executable that stands for the call, or NULL.
+CUgraphExec ingot_cuda_find_graph(IngotCudaGraphs *graphs, const IngotCall *call);
+/// Patches or builds a graph for a call that has none, from its recording, which is not empty.
+ingot_status ingot_cuda_add_graph(const IngotCudaModel *model, IngotCudaGraphs *graphs,
+                                  const IngotCall *call, const IngotCudaRecording *recording,
+                                  bool overlap, CUgraphExec *executable);
 void ingot_cuda_free_graphs(const IngotCudaModel *model, IngotCudaGraphs *graphs);
 
 #endif // INGOT_RUNTIME_CUDA_GRAPHS_H

@@ -13,15 +13,32 @@
 
 extern const IngotBackend ingot_cuda_backend;
 
-/// The function in the library's cubin of the same index.
+/// The function in the library's cubin or source of the same index.
 typedef struct {
   const char *symbol;
+  int variant;
   int max_shared_bytes;
+  int choice;   ///< The choice that it is a candidate for, or -1.
+  int schedule; ///< Which candidate it is.
 } IngotCudaFunction;
 
-/// Defined by the shim.
+/// A problem that a lazy library has several schedules for. The first is the cost model's.
+typedef struct {
+  const char *problem;
+  int num_schedules;
+  const char *const *schedules;
+} IngotCudaChoice;
+
+/// Compiles and chooses kernels at run time. Only a library that names it links it.
+typedef struct IngotCudaTuner IngotCudaTuner;
+extern const IngotCudaTuner ingot_cuda_lazy_tuner;
+
+// Defined by the shim.
 extern const IngotCudaFunction ingot_cuda_functions[];
 extern const size_t ingot_cuda_num_functions;
+extern const IngotCudaChoice ingot_cuda_choices[];
+extern const size_t ingot_cuda_num_choices;
+extern const IngotCudaTuner *const ingot_cuda_tuner; ///< NULL unless the library is lazy.
 
 /// The part of a launch that never varies.
 typedef struct {
@@ -38,7 +55,12 @@ typedef struct {
   int swizzle;
   uint32_t rank;
   uint32_t box[5];
+  /// As in `plan.tensor_map`: pairs of lower corner, upper corner and step. All 0 for a tiled map.
+  int im2col[6];
 } IngotCudaMapFormat;
+
+/// The schedule to launch for one of ingot_cuda_choices.
+int ingot_cuda_choose(IngotCall *call, int choice);
 
 /// Begins a launch, whose parameters the next calls give in order. An empty grid is skipped.
 void ingot_cuda_launch(IngotCall *call, const IngotCudaKernel *kernel, int64_t x, int64_t y,

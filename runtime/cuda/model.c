@@ -1,6 +1,7 @@
 #include "cuda/model.h"
 
 #include "core/payload.h"
+#include "cuda/tuner.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -69,29 +70,37 @@ static ingot_status open_driver(IngotCudaModel *model, ingot_error *error) {
   return INGOT_OK;
 }
 
-/// A cubin runs on later GPUs of its major version, unless its target ends in "a".
-static ingot_status check_architecture(IngotCudaModel *model, ingot_error *error) {
-  const char *target = ingot_library.info->target;
-  char *suffix = NULL;
-  const long compiled = strtol(target + strlen("sm_"), &suffix, 10);
-  model->can_overlap = compiled >= 90;
-
+/// Picks the latest target that runs here. A cubin runs on later GPUs of its major version, unless
+/// its target ends in "a".
+static ingot_status choose_variant(IngotCudaModel *model, ingot_error *error) {
   int major = 0;
   int minor = 0;
   INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &major,
                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, model->device);
   INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &minor,
                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, model->device);
-  if (major == compiled / 10 && (*suffix == 'a' ? minor == compiled % 10 : minor >= compiled % 10))
-    return INGOT_OK;
+  INGOT_CUDA_TRY(model, error, cuDeviceGetName, model->device_name, sizeof model->device_name,
+                 model->device);
 
-  char name[256] = "";
-  model->driver.cuDeviceGetName(name, sizeof name, model->device);
+  long best = 0;
+  for (size_t i = 0; i < ingot_library.num_variants; ++i) {
+    char *suffix = NULL;
+    const long arch = strtol(ingot_library.variants[i].target + strlen("sm_"), &suffix, 10);
+    const bool runs =
+        major == arch / 10 && (*suffix == 'a' ? minor == arch % 10 : minor >= arch % 10);
+    if (runs && arch > best) {
+      best = arch;
+      model->common.variant = &ingot_library.variants[i];
+    }
+  }
+  model->can_overlap = best >= 90;
+  if (best > 0)
+    return INGOT_OK;
   return ingot_fail(error, INGOT_UNAVAILABLE,
                     "this library was compiled for %s, but GPU %d (%s) is sm_%d%d; compile with "
                     "--target sm_%d%d%s",
-                    target, model->common.device.device_id, name, major, minor, major, minor,
-                    major == 9 ? "a" : "");
+                    ingot_library.info->target, model->common.device.device_id, model->device_name,
+                    major, minor, major, minor, major == 9 ? "a" : "");
 }
 
 static ingot_status open_device(IngotCudaModel *model, ingot_error *error) {
@@ -102,7 +111,7 @@ static ingot_status open_device(IngotCudaModel *model, ingot_error *error) {
     return ingot_fail(error, INGOT_UNAVAILABLE, "there is no GPU %d; this process sees %d", ordinal,
                       count);
   INGOT_CUDA_TRY(model, error, cuDeviceGet, &model->device, ordinal);
-  INGOT_TRY(check_architecture(model, error));
+  INGOT_TRY(choose_variant(model, error));
   INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &model->processors,
                  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->device);
   CUcontext context = NULL;
@@ -111,11 +120,12 @@ static ingot_status open_device(IngotCudaModel *model, ingot_error *error) {
   return INGOT_OK;
 }
 
-static ingot_status load_function(IngotCudaModel *model, size_t index, ingot_error *error) {
+static ingot_status load_function(IngotCudaModel *model, size_t index, const void *cubin,
+                                  ingot_error *error) {
   const IngotCudaFunction *function = &ingot_cuda_functions[index];
   IngotCudaLoadedFunction *loaded = &model->functions[index];
   CUmodule module = NULL;
-  const CUresult result = model->driver.cuModuleLoadData(&module, ingot_payload_image(index));
+  const CUresult result = model->driver.cuModuleLoadData(&module, cubin);
   if (ingot_cuda_check(model, result, "loading a kernel", error)) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
       return INGOT_OUT_OF_MEMORY;
@@ -130,17 +140,31 @@ static ingot_status load_function(IngotCudaModel *model, size_t index, ingot_err
   return INGOT_OK;
 }
 
+ingot_status ingot_cuda_load_function(IngotCudaModel *model, size_t index, const void *cubin,
+                                      ingot_error *error) {
+  const ingot_status status = load_function(model, index, cubin, error);
+  if (status != INGOT_OK) {
+    ingot_cuda_unload_function(model, index);
+    ingot_append(error, " (in kernel %s)", ingot_cuda_functions[index].symbol);
+  }
+  return status;
+}
+
+void ingot_cuda_unload_function(IngotCudaModel *model, size_t index) {
+  if (model->functions[index].module)
+    model->driver.cuModuleUnload(model->functions[index].module);
+  model->functions[index] = (IngotCudaLoadedFunction){0};
+}
+
 static ingot_status load_contents(IngotCudaModel *model, ingot_error *error) {
   model->functions = calloc(ingot_cuda_num_functions + 1, sizeof *model->functions);
   if (!model->functions)
-    return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
-  for (size_t i = 0; i < ingot_cuda_num_functions; ++i) {
-    const ingot_status status = load_function(model, i, error);
-    if (status != INGOT_OK) {
-      ingot_append(error, " (in kernel %s)", ingot_cuda_functions[i].symbol);
-      return status;
-    }
-  }
+    return ingot_out_of_host_memory(error);
+  if (ingot_cuda_tuner)
+    INGOT_TRY(ingot_cuda_tuner->open(model, error));
+  for (size_t i = 0; i < ingot_cuda_num_functions && !ingot_cuda_tuner; ++i)
+    if (&ingot_library.variants[ingot_cuda_functions[i].variant] == model->common.variant)
+      INGOT_TRY(ingot_cuda_load_function(model, i, ingot_payload_image(i), error));
   INGOT_TRY(ingot_allocate(&model->common, ingot_library.weight_bytes, "the weights",
                            &model->common.weights, error));
   return ingot_cuda_upload(model, model->common.weights, ingot_payload_weights(),
@@ -162,10 +186,11 @@ void ingot_cuda_unload(ingot_model *common) {
   ingot_release(common, common->weights);
   if (model->functions && ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
     for (size_t i = 0; i < ingot_cuda_num_functions; ++i)
-      if (model->functions[i].module)
-        model->driver.cuModuleUnload(model->functions[i].module);
+      ingot_cuda_unload_function(model, i);
     ingot_cuda_leave(model, &scope, INGOT_OK);
   }
+  if (model->lazy)
+    ingot_cuda_tuner->close(model);
   free(model->functions);
   if (model->context)
     model->driver.cuDevicePrimaryCtxRelease(model->device);

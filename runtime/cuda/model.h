@@ -17,13 +17,19 @@ typedef struct {
   IngotCudaDriver driver;
   CUdevice device;
   CUcontext context; ///< The device's primary context, which other CUDA code in the process shares.
+  char device_name[256];
   int processors;
   bool can_overlap; ///< The kernels were compiled for programmatic dependent launch.
-  IngotCudaLoadedFunction *functions;
+  IngotCudaLoadedFunction *functions; ///< Those of other variants stay NULL.
+  struct IngotLazy *lazy;             ///< The tuner's.
 } IngotCudaModel;
 
 ingot_status ingot_cuda_load(ingot_model *common, ingot_error *error);
 void ingot_cuda_unload(ingot_model *common);
+
+ingot_status ingot_cuda_load_function(IngotCudaModel *model, size_t index, const void *cubin,
+                                      ingot_error *error);
+void ingot_cuda_unload_function(IngotCudaModel *model, size_t index);
 
 /// Turns a driver's result into a status. The message says that `action` failed, and why.
 ingot_status ingot_cuda_check(const IngotCudaModel *model, CUresult result, const char *action,

@@ -8,6 +8,7 @@
 /// The `queue` of a call.
 typedef struct {
   IngotCudaRecording *recording;
+  const int *selection;
   int processors;
   bool accepting;      ///< Whether parameters belong to the last step, or to a skipped launch.
   ingot_status status; ///< The first failure, after which nothing is recorded.
@@ -36,7 +37,7 @@ static bool make_room(IngotCall *call, size_t steps, size_t words) {
   IngotCudaRecording *recording = recorder->recording;
   if (recorder->status == INGOT_OK &&
       !reserve(recording, recording->num_steps + steps, recording->num_words + words))
-    recorder->status = ingot_fail(call->error, INGOT_OUT_OF_MEMORY, "out of host memory");
+    recorder->status = ingot_out_of_host_memory(call->error);
   return recorder->status == INGOT_OK;
 }
 
@@ -58,6 +59,11 @@ static IngotCudaWord *add_words(IngotCall *call, size_t count) {
   recording->steps[recording->num_steps - 1].num_words += count;
   recording->num_words += count;
   return recording->words + recording->num_words - count;
+}
+
+int ingot_cuda_choose(IngotCall *call, int choice) {
+  const Recorder *recorder = call->queue;
+  return recorder->selection[choice];
 }
 
 void ingot_cuda_launch(IngotCall *call, const IngotCudaKernel *kernel, int64_t x, int64_t y,
@@ -122,9 +128,10 @@ void ingot_cuda_copy(IngotCall *call, char *to, const char *from, int64_t bytes)
   }
 }
 
-ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call,
+ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call, const int *selection,
                                IngotCudaRecording *recording) {
-  Recorder recorder = {.recording = recording, .processors = model->processors};
+  Recorder recorder = {
+      .recording = recording, .selection = selection, .processors = model->processors};
   recording->num_steps = recording->num_words = 0;
   call->queue = &recorder;
   call->entry->body(call);

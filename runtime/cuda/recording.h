@@ -29,8 +29,9 @@ typedef struct {
   size_t step_capacity, word_capacity;
 } IngotCudaRecording;
 
-/// Replaces the recording with what the call's body issues.
-ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call,
+/// Replaces the recording with what the call's body issues. `selection` has a schedule for each of
+/// the library's choices.
+ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call, const int *selection,
                                IngotCudaRecording *recording);
 /// False if out of memory.
 bool ingot_cuda_copy_recording(IngotCudaRecording *to, const IngotCudaRecording *from);

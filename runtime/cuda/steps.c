@@ -28,6 +28,15 @@ static ingot_status encode_map(const IngotCudaModel *model, const IngotCudaMapFo
     if (sizes[axis] == 1 && (strides[axis - 1] == 0 || strides[axis - 1] % 16 != 0))
       strides[axis - 1] = 16;
   }
+  if (format->im2col[4] != 0) {
+    const uint32_t steps[4] = {1, (uint32_t)format->im2col[4], (uint32_t)format->im2col[5], 1};
+    INGOT_CUDA_TRY(model, error, cuTensorMapEncodeIm2col, map, format->type, format->rank,
+                   words[0].address, sizes, strides, &format->im2col[0], &format->im2col[2],
+                   format->box[0], format->box[1], steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   format->swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return INGOT_OK;
+  }
   INGOT_CUDA_TRY(model, error, cuTensorMapEncodeTiled, map, format->type, format->rank,
                  words[0].address, sizes, strides, format->box, element_strides,
                  CU_TENSOR_MAP_INTERLEAVE_NONE, format->swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -11,32 +11,11 @@ import torch
 from torch.export import Dim
 
 from bench.toolchain import compiler_path
+from mock_driver import launches, run_on_mock
 
 ROOT = Path(__file__).parents[2]
 DRIVER = ROOT / "runtime" / "cuda" / "driver.h"
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
-
-
-def run_on_mock(*command: object, **variables: str) -> subprocess.CompletedProcess[str]:
-    """Fails if the command does, or if the mock saw a broken rule or a leak."""
-    mock = compiler_path().parents[1] / "test" / "mock"
-    if not (mock / "libcuda.so.1").exists():
-        pytest.skip("the mock driver is not built")
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(mock), **variables}
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
-    assert done.returncode == 0 and "mock driver" not in done.stderr, done.stderr
-    return done
-
-
-def launches(library: Path, inputs: dict[str, np.ndarray], **variables: str) -> list[str]:
-    """The trace of one run, without the addresses, which differ between processes."""
-    given, trace = library.with_name("inputs.npz"), library.with_name("trace.txt")
-    np.savez(given, allow_pickle=False, **inputs)
-    trace.write_text("")
-    output = library.with_name("outputs.safetensors")
-    command = compiler_path(), "run", library, "--input", given, "--output", output
-    run_on_mock(*command, INGOT_MOCK_TRACE=str(trace), **variables)
-    return re.sub(r"0x[0-9a-f]+", "@", trace.read_text()).splitlines()
 
 
 class Block(torch.nn.Module):

@@ -11,7 +11,10 @@ using namespace mock;
 
 namespace {
 
-struct Event : Object {};
+struct Event : Object {
+  bool timed = false;
+  std::optional<double> microseconds;
+};
 
 char primary;
 CUcontext primaryContext() { return reinterpret_cast<CUcontext>(&primary); }
@@ -103,7 +106,17 @@ CUresult cuInit(unsigned flags) {
   ENTER_WITHOUT_CONTEXT();
   RULE(flags == 0, "flags must be 0");
   state().initialized = true;
+  if (const char *arch = std::getenv("INGOT_MOCK_ARCH")) {
+    state().settings.major = std::atoi(arch) / 10;
+    state().settings.minor = std::atoi(arch) % 10;
+  }
   return CUDA_SUCCESS;
+}
+
+/// NVRTC calls this on any driver that it finds loaded, to share its cache.
+extern "C" CUresult cuGetExportTable(const void **table, const void *) {
+  *table = nullptr;
+  return kNotFound;
 }
 
 CUresult cuGetErrorName(CUresult result, const char **name) {
@@ -229,9 +242,9 @@ CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventCreate(CUevent *event, unsigned) {
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
   ENTER_TO_MAKE();
-  make<Event>(event);
+  make<Event>(event).timed = !(flags & CU_EVENT_DISABLE_TIMING);
   return CUDA_SUCCESS;
 }
 
@@ -246,6 +259,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER();
   RULE(isStream(stream) && find<Event>(event), "the stream or the event is dead");
   RULE(!isCapturing(stream), "an event recorded in a capture cannot be waited for outside it");
+  find<Event>(event)->microseconds = state().microseconds;
   return CUDA_SUCCESS;
 }
 
@@ -253,5 +267,14 @@ CUresult cuEventSynchronize(CUevent event) {
   ENTER();
   RULE(find<Event>(event), "that is no live event");
   RULE(!disturbsCapture(), "this invalidates a capture");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent stop) {
+  ENTER();
+  for (const Event *event : {find<Event>(start), find<Event>(stop)})
+    RULE(event && event->timed && event->microseconds, "an event is dead, untimed or unrecorded");
+  *milliseconds = static_cast<float>(
+      (*find<Event>(stop)->microseconds - *find<Event>(start)->microseconds) / 1000);
   return CUDA_SUCCESS;
 }

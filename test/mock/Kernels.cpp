@@ -74,7 +74,7 @@ struct Descriptor {
 static_assert(sizeof(Descriptor) <= sizeof(CUtensorMap));
 
 size_t elementBytes(int type) {
-  constexpr std::array<size_t, 10> sizes = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+  constexpr std::array<size_t, 12> sizes = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4};
   return type >= 0 && std::cmp_less(type, sizes.size()) ? sizes[type] : 0;
 }
 
@@ -163,6 +163,7 @@ CUresult runKernel(const Work &work) {
       return result;
   }
   trace(line.str());
+  state().microseconds += work.grid[0] * work.block[0] / 32.0;
   return CUDA_SUCCESS;
 }
 
@@ -252,6 +253,28 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, int type, uint32_t rank, CUdev
   *map = {};
   std::memcpy(map, &descriptor, sizeof descriptor);
   return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, int type, uint32_t rank, CUdeviceptr address,
+                                 const uint64_t *sizes, const uint64_t *strides, const int *lower,
+                                 const int *upper, uint32_t channels, uint32_t pixels,
+                                 const uint32_t *elementStrides, int interleave, int swizzle,
+                                 int promotion, int fill) {
+  {
+    ENTER();
+    RULE(rank == 4, "the mock knows only images with two spatial axes");
+    RULE(pixels >= 1 && pixels <= 1024, "a box must have 1 to 1024 pixels");
+    for (int axis = 0; axis < 2; ++axis) {
+      RULE(std::min(lower[axis], upper[axis]) >= -128 && std::max(lower[axis], upper[axis]) <= 127,
+           "corners must be -128 to 127");
+      RULE(static_cast<int64_t>(sizes[1 + axis]) + upper[axis] > lower[axis],
+           "the corners must enclose a pixel");
+    }
+  }
+  // The other rules are those of a tiled map.
+  const std::array<uint32_t, 4> box{channels, 1, 1, 1};
+  return cuTensorMapEncodeTiled(map, type, rank, address, sizes, strides, box.data(),
+                                elementStrides, interleave, swizzle, promotion, fill);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,

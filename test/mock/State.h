@@ -69,6 +69,7 @@ struct State {
   int contextHolds = 0;
   int captures = 0;
   int violations = 0;
+  double microseconds = 0;
   std::map<std::string, long, std::less<>> calls;
   std::map<const void *, std::unique_ptr<Object>> objects;
   std::map<CUfunction, Function *> functions;

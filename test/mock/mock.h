@@ -4,6 +4,8 @@
 // parameters from its cubin, and holds every call to the rules that cuda.h documents. A call that
 // breaks one fails, and is reported on stderr as "mock driver: ...". So is anything left unfreed.
 //
+// Its clock advances a microsecond for each warp along a launch's first axis.
+//
 // In place of a cubin, a test may load the text "mock" followed by each parameter's size.
 
 #ifndef INGOT_TEST_MOCK_MOCK_H
@@ -14,7 +16,7 @@
 extern "C" {
 
 struct MockSettings {
-  int major = 9, minor = 0;
+  int major = 9, minor = 0; ///< Or as $INGOT_MOCK_ARCH says, such as 86
   /// If not negative, this many more calls that make something succeed, and the next one fails.
   int failAfter = -1;
   bool refuseUpdates = false;

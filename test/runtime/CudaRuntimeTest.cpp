@@ -58,7 +58,7 @@ TestLibrary &library() {
       {.plan = kPlan,
        .target = "sm_90a",
        .globals = {{"weight", weight}, {"cache", cache}, {"counter", counter}},
-       .cubins = {{"gemm", "mock 8 128 128 8"}, {"update", "mock 8 8"}}});
+       .images = {"mock 8 128 128 8", "mock 8 8"}});
   return library;
 }
 

@@ -328,5 +328,5 @@ TEST_CASE("the layouts of version 1 are frozen") {
   CHECK(offsetof(ingot_model_options, device_id) == 16);
   CHECK(offsetof(ingot_context_options, flags) == 12);
   CHECK(offsetof(ingot_api, run) == 72);
-  CHECK(offsetof(ingot_api, device_copy) == 128);
+  CHECK(offsetof(ingot_api, tuning) == 136);
 }

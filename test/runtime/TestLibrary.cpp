@@ -2,6 +2,7 @@
 
 #include "ingot/Link/Link.h"
 #include "ingot/Passes/Plan.h"
+#include "ingot/Support/Target.h"
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -31,7 +32,7 @@ int64_t plannedWorkspace(const std::string &plan) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   const OwningOpRef<ModuleOp> module = parseAndPlan(plan, context);
   const llvm::json::Value metadata =
-      llvm::cantFail(llvm::json::parse(shim::printMetadata({*module, "test", "cpu"})));
+      llvm::cantFail(llvm::json::parse(shim::printMetadata({*module, "test"})));
   return *metadata.getAsObject()->getInteger("workspace_bytes");
 }
 
@@ -65,13 +66,14 @@ std::string TestLibrary::build(const Recipe &recipe) {
   LinkInputs inputs;
   if (recipe.target == "cpu")
     inputs.objects.push_back((*llvm::MemoryBuffer::getFile(KERNELS_OBJECT))->getBuffer().str());
-  inputs.cubins.insert(recipe.cubins.begin(), recipe.cubins.end());
+  inputs.images = recipe.images;
+  module.get()->setAttr(Target::kAttribute, StringAttr::get(&context, recipe.target));
   inputs.bytesOf = [&](prim::GlobalOp global) {
     const std::span<const float> values = recipe.globals.at(global.getSymName().str());
     return ArrayRef(reinterpret_cast<const char *>(values.data()), values.size_bytes());
   };
   path = folder / recipe.file;
-  const shim::Library library(*module, shim::modelName(recipe.file), recipe.target);
+  const shim::Library library(*module, shim::modelName(recipe.file));
   return llvm::toString(linkLibrary(library, inputs, path.string()));
 }
 

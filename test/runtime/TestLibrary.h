@@ -19,7 +19,7 @@ struct Recipe {
   std::string target = "cpu";
   std::string file = "libtest.so";
   std::map<std::string, std::span<const float>> globals;
-  std::map<std::string, std::string> cubins;
+  std::vector<std::string> images; ///< Of a GPU's kernels, in order of first use
 };
 
 /// A temporary folder, and the library that was last built in it.

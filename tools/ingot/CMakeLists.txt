@@ -1,5 +1,6 @@
 add_executable(ingot
-  Bench.cpp Compile.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp SampleInputs.cpp Session.cpp)
+  Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp
+  SampleInputs.cpp Session.cpp Tune.cpp)
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)
 # Header-only, so that the command stays one self-contained file.
 target_compile_definitions(ingot PRIVATE FMT_HEADER_ONLY INGOT_VERSION="${PROJECT_VERSION}")

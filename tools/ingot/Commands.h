@@ -19,6 +19,7 @@ Action defineCompile(CLI::App &command);
 Action defineInspect(CLI::App &command);
 Action defineOps(CLI::App &command);
 Action defineRun(CLI::App &command);
+Action defineTune(CLI::App &command);
 
 /// Lines for stderr: `note` unless --quiet is given, and `trace` only with --verbose.
 void note(const llvm::Twine &text);

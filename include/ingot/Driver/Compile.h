@@ -6,12 +6,16 @@
 #include "llvm/Support/Error.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <functional>
 #include <string>
 #include <vector>
 
 namespace ingot {
 
 enum class Stage { Aten, Prim, Kernel, Plan, Shim, Cuda, Ptx, Llvm };
+
+/// What the products of a float32 model are computed in.
+enum class Precision { Exported, TF32, BF16, F16 };
 
 struct EntrySource {
   std::string name;
@@ -20,10 +24,15 @@ struct EntrySource {
 
 struct CompileOptions {
   std::vector<EntrySource> entries;
-  std::string target = "cpu";
+  std::string target = "cpu"; ///< Or GPUs, with commas between
   /// The library's path. Its stem, less "lib", names the model and the header beside it.
   std::string output;
   bool fuse = true;
+  Precision precision = Precision::Exported;
+  std::string tuning; ///< The path of a tuning file, if any
+  bool lazy = false;  ///< Embed kernel sources, to be compiled and tuned at the first call
+  /// Told of things that are not errors, but that the user should know.
+  std::function<void(const llvm::Twine &)> note = [](const llvm::Twine &) {};
   unsigned jobs = 0; ///< 0 uses every core
 };
 

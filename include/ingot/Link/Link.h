@@ -5,15 +5,14 @@
 
 #include "ingot/Target/Shim/Shim.h"
 
-#include "llvm/ADT/StringMap.h"
-
 namespace ingot {
 
 struct LinkInputs {
   /// For a CPU: the contents of position-independent object files that define the kernels.
   std::vector<std::string> objects;
-  /// For a GPU: a cubin for each kernel, by symbol.
-  llvm::StringMap<std::string> cubins;
+  /// For a GPU: the cubin of each of the library's functions. A lazy library has their sources
+  /// instead, and then the lists that runtime/lazy/compile.c reads.
+  std::vector<std::string> images;
   /// The value of a weight, or the first value of a state. It is asked for once, may be longer
   /// than the global, and need only stay valid until the next is asked for.
   std::function<llvm::Expected<llvm::ArrayRef<char>>(prim::GlobalOp)> bytesOf;

@@ -105,6 +105,25 @@ static LogicalResult verifySlicesApart(EntryOp entry) {
   return success();
 }
 
+/// The shim prints alternatives as one switch, so no other work may come between them.
+static LogicalResult verifyAlternatives(EntryOp entry) {
+  CandidateAttr open;
+  for (Operation &op : *entry.getBody()) {
+    if (!isa<LaunchOp, GemmOp, CopyOp>(op))
+      continue;
+    auto launch = dyn_cast<LaunchOp>(op);
+    const CandidateAttr next = launch ? launch.getCandidateAttr() : nullptr;
+    const bool fits = open ? next && next.getProblem() == open.getProblem() &&
+                                 next.getCount() == open.getCount() &&
+                                 next.getIndex() == open.getIndex() + 1
+                           : !next || (next.getIndex() == 0 && next.getCount() > 0);
+    if (!fits)
+      return op.emitOpError("breaks the sequence of a launch's alternatives");
+    open = next && next.getIndex() + 1 < next.getCount() ? next : nullptr;
+  }
+  return open ? entry.emitOpError("ends before a launch's last alternative") : success();
+}
+
 LogicalResult EntryOp::verifyRegions() {
   if (ArrayAttr guards = getGuardsAttr())
     for (auto guard : guards.getAsRange<DictionaryAttr>())
@@ -113,7 +132,8 @@ LogicalResult EntryOp::verifyRegions() {
   for (Operation &op : *getBody())
     if (op.getDialect() != (*this)->getDialect())
       return op.emitOpError("is not allowed in a plan");
-  if (failed(verifyIndices<InputOp>(*this)) || failed(verifyIndices<OutputOp>(*this)))
+  if (failed(verifyIndices<InputOp>(*this)) || failed(verifyIndices<OutputOp>(*this)) ||
+      failed(verifyAlternatives(*this)))
     return failure();
   return verifySlicesApart(*this);
 }
@@ -151,7 +171,17 @@ LogicalResult SliceOp::verify() {
   return success();
 }
 
-/// The rules of cuTensorMapEncodeTiled, as far as they can be checked before sizes are known.
+static LogicalResult verifyIm2col(TensorMapOp op, ArrayRef<int64_t> numbers) {
+  if (op.getSizes().size() != 4 || numbers.size() != 6)
+    return op.emitOpError("with im2col needs 4 axes and 6 numbers");
+  if (!llvm::all_of(numbers.take_front(4), [](int64_t at) { return at >= -128 && at <= 127; }))
+    return op.emitOpError("im2col corners must be -128 to 127");
+  if (!llvm::all_of(numbers.take_back(2), [](int64_t step) { return step >= 1 && step <= 8; }))
+    return op.emitOpError("im2col steps must be 1 to 8");
+  return success();
+}
+
+/// The driver's rules, as far as they can be checked before sizes are known.
 LogicalResult TensorMapOp::verify() {
   const std::optional<DType> dtype = toDType(getElementType());
   if (!dtype)
@@ -159,9 +189,14 @@ LogicalResult TensorMapOp::verify() {
   const size_t rank = getSizes().size();
   if (rank < 1 || rank > 5)
     return emitOpError() << "must have 1 to 5 axes, got " << rank;
-  if (getBox().size() != rank || getByteStrides().size() != rank - 1)
-    return emitOpError() << "of " << rank << " axes needs " << rank << " box sizes and " << rank - 1
-                         << " strides";
+  if (getIm2col() && failed(verifyIm2col(*this, *getIm2col())))
+    return failure();
+  if (getTf32() && *dtype != DType::F32)
+    return emitOpError("can round only f32 to tf32");
+  const size_t boxRank = getIm2col() ? 2 : rank;
+  if (getBox().size() != boxRank || getByteStrides().size() != rank - 1)
+    return emitOpError() << "of " << rank << " axes needs " << boxRank << " box sizes and "
+                         << rank - 1 << " strides";
   if (!llvm::all_of(getBox(), [](int64_t size) { return size >= 1 && size <= 256; }))
     return emitOpError("box sizes must be 1 to 256");
 
@@ -194,6 +229,8 @@ LogicalResult LaunchOp::verify() {
   if (isa<TasksAttr>(getSchedule()) &&
       llvm::any_of(getArguments().getTypes(), llvm::IsaPred<DescriptorType>))
     return emitOpError("passes a descriptor to a CPU kernel");
+  if (isa<TasksAttr>(getSchedule()) && getCandidateAttr())
+    return emitOpError("is a CPU kernel, which has no candidates");
   return verifyIdentifier(*this, getKernel());
 }
 

@@ -1,5 +1,7 @@
 // NVRTC and the driver, opened at run time so that ingot also works on machines without them.
 
+#include "ingot/Target/CUDA/Toolkit.h"
+
 #include "ingot/Support/Embedded.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CUDA/Emit.h"
@@ -17,6 +19,8 @@ extern "C" const ingot::EmbeddedFile ingotCudaHeaders[];
 
 namespace ingot::cuda {
 namespace {
+
+constexpr std::array kOptions{"-std=c++20", "-default-device"};
 
 /// A function of a shared library that returns a status, of which 0 is success.
 template <class... Arguments>
@@ -68,7 +72,8 @@ bool compileOne(void *nvrtc, const KernelSource &kernel, Target target, Binary b
     return false;
 
   std::string arch = "-arch=" + target.name();
-  std::array options{arch.c_str(), "-std=c++20", "-default-device"};
+  SmallVector<const char *> options(kOptions.begin(), kOptions.end());
+  options.push_back(arch.c_str());
   bool compiled = call(nvrtc, "nvrtcCompileProgram", program, static_cast<int>(options.size()),
                        options.data()) == 0;
   std::string getter = !compiled                 ? "nvrtcGetProgramLog"
@@ -102,6 +107,19 @@ Expected<std::vector<std::string>> compileKernels(ArrayRef<KernelSource> kernels
     if (!compiled[i])
       return createStringError("NVRTC refused the kernel " + kernels[i].name + ":\n" + results[i]);
   return results;
+}
+
+Error loadNvrtc() { return openNvrtc().takeError(); }
+
+std::array<std::string, 3> listLazyInputs() {
+  std::string options, names, texts;
+  for (const char *option : kOptions)
+    options += option + std::string(1, '\0');
+  for (const EmbeddedFile *file = ingotCudaHeaders; file->name; ++file) {
+    names += file->name + std::string(1, '\0');
+    texts += file->contents().str() + '\0';
+  }
+  return {options, names, texts};
 }
 
 std::optional<Target> findLocalGpu() {

@@ -33,12 +33,10 @@ using Arguments = SmallVector<std::string>;
 
 class BodyPrinter {
 public:
-  BodyPrinter(const Library &library, plan::EntryOp entry, Speller &spell, Constants &constants)
-      : library(library), entry(entry), spell(spell), constants(constants), workspace(entry),
-        numInputs(plan::getInputs(entry).size()) {
-    for (auto [index, symbol] : llvm::enumerate(llvm::make_first_range(library.functions)))
-      functionIndex[symbol] = index;
-  }
+  BodyPrinter(const Library &library, size_t variant, plan::EntryOp entry, Speller &spell,
+              Constants &constants)
+      : library(library), variant(variant), entry(entry), spell(spell), constants(constants),
+        workspace(entry), numInputs(plan::getInputs(entry).size()) {}
 
   void print(raw_ostream &os) {
     for (Operation &op : *entry.getBody())
@@ -87,8 +85,8 @@ private:
     } else if (auto global = buffer.getDefiningOp<plan::GlobalOp>()) {
       const bool isState = library.states.contains(global.getGlobal());
       base = isState ? "state" : "weights";
-      offset =
-          offset + (isState ? library.states : library.weights).lookup(global.getGlobal()).offset;
+      offset = offset + (isState ? library.states.lookup(global.getGlobal()).offset
+                                 : library.variants[variant].weightOffsets.at(global.getGlobal()));
     }
     return offset == 0 ? base : base + " + " + size(offset);
   }
@@ -97,11 +95,11 @@ private:
 
   void call(StringRef function, ArrayRef<std::string> arguments) {
     constexpr size_t kColumns = 100;
-    std::string line = formatv("  {0}(call", function);
+    std::string line = indent + function.str() + "(call";
     for (const std::string &argument : arguments) {
       line += ",";
       if (line.size() + argument.size() + 3 > kColumns)
-        statements += std::exchange(line, "     ") + "\n";
+        statements += std::exchange(line, indent + "   ") + "\n";
       line += " " + argument;
     }
     statements += line + ");\n";
@@ -119,11 +117,13 @@ private:
 
   void passMap(plan::TensorMapOp map) {
     const uint64_t swizzle = map.getSwizzleBytes();
-    const std::string format =
+    std::string format =
         formatv("CU_TENSOR_MAP_DATA_TYPE_{0}, CU_TENSOR_MAP_SWIZZLE_{1}, {2}, {{{3}}",
-                mapTypeName(*toDType(map.getElementType())),
-                swizzle == 0 ? "NONE" : llvm::utostr(swizzle) + "B", map.getBox().size(),
+                map.getTf32() ? "TFLOAT32" : mapTypeName(*toDType(map.getElementType())),
+                swizzle == 0 ? "NONE" : llvm::utostr(swizzle) + "B", map.getSizes().size(),
                 llvm::make_range(map.getBox().begin(), map.getBox().end()));
+    if (const std::optional<ArrayRef<int64_t>> im2col = map.getIm2col())
+      format += formatv(", {{{0}}", llvm::make_range(im2col->begin(), im2col->end()));
     Arguments arguments = {constants.mapFormats.addressOf(format),
                            address(map.getBuffer(), map.getByteOffset())};
     append(arguments, map.getSizes());
@@ -132,20 +132,38 @@ private:
   }
 
   void print(plan::LaunchOp launch) {
-    heading(launch.getLabel());
-    if (auto tasks = dyn_cast<plan::TasksAttr>(launch.getSchedule())) {
-      callWith("ingot_host_launch",
-               {launch.getKernel().str(), size(tasks.getCount()), size(tasks.getGrain())},
-               launch.getArguments(), launch.getSizes());
-      return;
-    }
+    const auto *function =
+        library.functions.find({variant, launch.getKernel(), launch.getScheduleName()});
+    const size_t index = function - library.functions.begin();
+    const plan::CandidateAttr candidate = launch.getCandidateAttr();
+    if (!candidate || candidate.getIndex() == 0)
+      heading(launch.getLabel());
+    if (auto tasks = dyn_cast<plan::TasksAttr>(launch.getSchedule()))
+      return callWith("ingot_host_launch",
+                      {launch.getKernel().str(), size(tasks.getCount()), size(tasks.getGrain())},
+                      launch.getArguments(), launch.getSizes());
+    if (!launch.isAlternative())
+      return printCudaLaunch(launch, index);
 
+    if (candidate.getIndex() == 0)
+      statements += formatv("  switch (ingot_cuda_choose(call, {0})) {{\n  default:",
+                            function->second.choice);
+    else
+      statements += formatv("  case {0}:", function->second.schedule);
+    statements += " // " + comment(candidate.getSchedule()) + "\n";
+    indent = "    ";
+    printCudaLaunch(launch, index);
+    indent = "  ";
+    statements += candidate.getIndex() + 1 < candidate.getCount() ? "    break;\n" : "  }\n";
+  }
+
+  void printCudaLaunch(plan::LaunchOp launch, size_t function) {
     const auto grid = cast<plan::GridAttr>(launch.getSchedule());
     Arguments arguments = {constants.kernels.addressOf(
         formatv(".function = {0}, .threads = {1}, .shared_bytes = {2},\n"
                 "    .cluster = {3}, .blocks_per_processor = {4}",
-                functionIndex.at(launch.getKernel()), grid.getThreads(), grid.getSharedBytes(),
-                grid.getCluster(), grid.getBlocksPerProcessor()))};
+                function, grid.getThreads(), grid.getSharedBytes(), grid.getCluster(),
+                grid.getBlocksPerProcessor()))};
     append(arguments, grid.getBlocks());
     call("ingot_cuda_launch", arguments);
 
@@ -195,12 +213,13 @@ private:
   }
 
   const Library &library;
+  const size_t variant;
   plan::EntryOp entry;
   Speller &spell;
   Constants &constants;
   const Workspace workspace;
   const size_t numInputs;
-  DenseMap<StringRef, size_t> functionIndex;
+  std::string indent = "  ";
   DenseMap<sym::Expr, std::string> names;
   std::string definitions, statements;
 };
@@ -213,13 +232,13 @@ bool isPrintable(const Library &library, Operation &op) {
 
 } // namespace
 
-llvm::Error printBody(const Library &library, plan::EntryOp entry, Speller &spell,
+llvm::Error printBody(const Library &library, size_t variant, plan::EntryOp entry, Speller &spell,
                       Constants &constants, raw_ostream &os) {
   for (Operation &op : *entry.getBody())
     if (!isPrintable(library, op))
       return makeError(Fault::Unsupported, "internal error: a finished plan for " + library.target +
                                                " cannot hold this " + op.getName().getStringRef());
-  BodyPrinter(library, entry, spell, constants).print(os);
+  BodyPrinter(library, variant, entry, spell, constants).print(os);
   return llvm::Error::success();
 }
 

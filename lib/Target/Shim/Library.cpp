@@ -2,6 +2,8 @@
 
 #include "Printers.h"
 
+#include "ingot/Support/Target.h"
+
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -35,35 +37,65 @@ std::string headerPath(StringRef path) {
   return header.str().str();
 }
 
-static void place(prim::GlobalOp global, llvm::MapVector<StringRef, Library::Storage> &storages,
-                  int64_t &end) {
+/// Returns the global's offset.
+static int64_t place(prim::GlobalOp global, llvm::MapVector<StringRef, Library::Storage> &storages,
+                     int64_t &end) {
   const prim::TensorType type = global.getType();
   const int64_t bytes = *type.getNumElements().constant() * byteSize(type.getDType());
-  if (storages.insert({global.getSymName(), {global, end, bytes}}).second)
+  const auto contents = global->getAttrOfType<StringAttr>(kContentsAttribute);
+  const auto [storage, isNew] =
+      storages.insert({contents ? contents : global.getSymNameAttr(), {global, end, bytes}});
+  if (isNew)
     end += static_cast<int64_t>(llvm::alignTo(bytes, plan::kAlignment));
+  return storage->second.offset;
 }
 
-Library::Library(ModuleOp module, StringRef name, StringRef target)
-    : module(module), name(name), target(target), entries(module.getOps<plan::EntryOp>()) {
+static void addLaunch(Library &library, size_t variant, plan::LaunchOp launch) {
+  Library::Function &function =
+      library.functions[{variant, launch.getKernel(), launch.getScheduleName()}];
+  if (auto grid = dyn_cast<plan::GridAttr>(launch.getSchedule()))
+    function.sharedBytes = std::max(function.sharedBytes, grid.getSharedBytes());
+  if (!launch.isAlternative())
+    return;
+  auto *choice =
+      library.choices.try_emplace({variant, launch.getCandidateAttr().getProblem()}).first;
+  SmallVector<StringRef> &schedules = choice->second;
+  function.choice = choice - library.choices.begin();
+  function.schedule = llvm::find(schedules, launch.getScheduleName()) - schedules.begin();
+  if (function.schedule == std::ssize(schedules))
+    schedules.push_back(launch.getScheduleName());
+}
+
+static void addVariant(Library &library, ModuleOp module) {
+  const size_t index = library.variants.size();
+  Library::Variant &variant = library.variants.emplace_back();
+  variant.module = module;
+  variant.target = Target::of(module).name();
+  variant.entries = llvm::to_vector(module.getOps<plan::EntryOp>());
+  library.target += (index ? "," : "") + variant.target;
   for (prim::GlobalOp global : module.getOps<prim::GlobalOp>())
     if (global.getState())
-      place(global, states, stateBytes);
+      place(global, library.states, library.stateBytes);
 
   const SymbolTable symbols(module);
-  for (plan::EntryOp entry : entries) {
+  for (plan::EntryOp entry : variant.entries) {
     for (Operation &op : *entry.getBody()) {
       if (auto use = dyn_cast<plan::GlobalOp>(op); use && !use->use_empty()) {
-        if (!states.contains(use.getGlobal()))
-          place(symbols.lookup<prim::GlobalOp>(use.getGlobal()), weights, weightBytes);
+        if (auto global = symbols.lookup<prim::GlobalOp>(use.getGlobal()); !global.getState())
+          variant.weightOffsets[use.getGlobal()] =
+              place(global, library.weights, library.weightBytes);
       } else if (auto gemm = dyn_cast<plan::GemmOp>(op)) {
-        functions.try_emplace(gemm.getEpilogue());
+        library.functions.try_emplace({index, gemm.getEpilogue(), ""});
       } else if (auto launch = dyn_cast<plan::LaunchOp>(op)) {
-        int64_t &sharedBytes = functions[launch.getKernel()];
-        if (auto grid = dyn_cast<plan::GridAttr>(launch.getSchedule()))
-          sharedBytes = std::max(sharedBytes, grid.getSharedBytes());
+        addLaunch(library, index, launch);
       }
     }
   }
+}
+
+Library::Library(ArrayRef<ModuleOp> modules, StringRef name) : name(name) {
+  for (const ModuleOp module : modules)
+    addVariant(*this, module);
 }
 
 static TensorInfo contiguous(const Twine &name, prim::TensorType type) {

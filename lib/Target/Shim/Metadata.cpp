@@ -4,6 +4,7 @@
 
 #include "ingot/Support/Origin.h"
 
+#include "llvm/ADT/Sequence.h"
 #include "llvm/Support/JSON.h"
 
 using namespace mlir;
@@ -34,23 +35,27 @@ public:
 
   void print() {
     int64_t workspaceBytes = 0;
-    for (const plan::EntryOp entry : library.entries)
-      workspaceBytes = std::max(workspaceBytes, Workspace(entry).bytes.range().max);
+    for (const Library::Variant &variant : library.variants)
+      for (const plan::EntryOp entry : variant.entries)
+        workspaceBytes = std::max(workspaceBytes, Workspace(entry).bytes.range().max);
 
     out.object([&] {
       out.attribute("format", kFormat);
       out.attribute("compiler_version", compilerVersion());
       out.attribute("name", library.name);
       out.attribute("target", library.target);
+      out.attribute("lazy", library.isLazy());
       out.attribute("workspace_bytes", bound(workspaceBytes));
       out.attribute("weight_bytes", library.weightBytes);
       out.attribute("state_bytes", library.stateBytes);
-      objects("entries", library.entries, [&](plan::EntryOp entry) { printEntry(entry); });
+      objects("entries", llvm::seq(library.entries().size()),
+              [&](size_t index) { printEntry(index); });
       objects("weights", library.weights, [&](auto &named) { printStorage(named.second); });
       objects("state", library.states, [&](auto &named) { printStorage(named.second); });
       out.attributeArray("kernels", [&] {
-        for (plan::EntryOp entry : library.entries)
-          printKernels(entry);
+        for (const Library::Variant &variant : library.variants)
+          for (const plan::EntryOp entry : variant.entries)
+            printKernels(variant.target, entry);
       });
     });
   }
@@ -71,7 +76,8 @@ private:
     out.attribute("order", json::Array(tensor.order));
   }
 
-  void printEntry(plan::EntryOp entry) {
+  void printEntry(size_t index) {
+    plan::EntryOp entry = library.entries()[index];
     out.attribute("name", text(entry.getSymName()));
     objects("inputs", describeInputs(entry), [&](const TensorInfo &input) {
       printTensor(input);
@@ -89,7 +95,10 @@ private:
         for (const DictionaryAttr guard : guards.getAsRange<DictionaryAttr>())
           out.value(text(guard.getAs<StringAttr>("text")));
     });
-    out.attribute("workspace", size(Workspace(entry).bytes));
+    sym::Expr workspace = Workspace(entry).bytes;
+    for (const Library::Variant &variant : llvm::drop_begin(library.variants))
+      workspace = sym::max(workspace, Workspace(variant.entries[index]).bytes);
+    out.attribute("workspace", size(workspace));
     out.attributeBegin("calling");
     out.rawValue(entry.getCalling().value_or("null"));
     out.attributeEnd();
@@ -110,14 +119,32 @@ private:
     });
   }
 
-  void printKernels(plan::EntryOp entry) {
+  /// `launch` is the first of its alternatives.
+  void printSchedules(plan::LaunchOp launch) {
+    const plan::CandidateAttr first = launch.getCandidateAttr();
+    json::Array schedules;
+    for (Operation *op = launch; std::ssize(schedules) < first.getCount(); op = op->getNextNode())
+      if (auto alternative = dyn_cast<plan::LaunchOp>(op))
+        schedules.push_back(alternative.getScheduleName());
+    out.attribute("problem", first.getProblem());
+    out.attribute("schedules", std::move(schedules));
+  }
+
+  void printKernels(StringRef target, plan::EntryOp entry) {
     for (Operation &op : *entry.getBody()) {
+      auto launch = dyn_cast<plan::LaunchOp>(op);
+      const plan::CandidateAttr candidate = launch ? launch.getCandidateAttr() : nullptr;
+      if (candidate && candidate.getIndex() > 0)
+        continue;
       auto print = [&](StringRef name, StringRef kind, json::Value symbol) {
         out.object([&] {
           out.attribute("name", text(name));
           out.attribute("kind", text(kind));
           out.attribute("entry", text(entry.getSymName()));
+          out.attribute("target", target);
           out.attribute("symbol", symbol);
+          if (candidate)
+            printSchedules(launch);
           objects("origins", getOrigins(op.getLoc()), [&](const Origin &origin) {
             out.attribute("node", text(origin.node));
             out.attribute("op", text(origin.op));
@@ -126,7 +153,7 @@ private:
           });
         });
       };
-      if (auto launch = dyn_cast<plan::LaunchOp>(op))
+      if (launch)
         print(launch.getLabel(), launch.getKind(), launch.getKernel());
       else if (auto gemm = dyn_cast<plan::GemmOp>(op))
         print(gemm.getLabel(), "gemm", gemm.getEpilogue());

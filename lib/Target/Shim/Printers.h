@@ -90,7 +90,7 @@ struct Constants {
 void printSizes(plan::EntryOp entry, Speller &spell, llvm::raw_ostream &os);
 
 /// Prints the statements of an IngotEntry's `body`.
-llvm::Error printBody(const Library &library, plan::EntryOp entry, Speller &spell,
+llvm::Error printBody(const Library &library, size_t variant, plan::EntryOp entry, Speller &spell,
                       Constants &constants, llvm::raw_ostream &os);
 
 } // namespace ingot::shim

@@ -49,20 +49,30 @@ std::string defineTensors(const Twine &prefix, ArrayRef<TensorInfo> tensors, raw
   return formatv("{0}, {1}", tensors.size(), array("const ingot_tensor_info *const", addresses));
 }
 
-llvm::Error printEntry(const Library &library, plan::EntryOp entry, const std::string &prefix,
-                       Constants &constants, raw_ostream &os) {
-  os << "\n// The entry point " << comment(entry.getSymName()) << "\n\n";
+std::string entryPrefix(size_t index) { return "entry" + llvm::utostr(index); }
+
+std::string codePrefix(const Library::Variant &variant, size_t index) {
+  return entryPrefix(index) + "_" + variant.target;
+}
+
+void printSignature(plan::EntryOp entry, const std::string &prefix, raw_ostream &os) {
+  os << "\n// The signature of " << comment(entry.getSymName()) << "\n\n";
   const std::string inputs = defineTensors(prefix + "_input", describeInputs(entry), os);
   const std::string outputs = defineTensors(prefix + "_output", describeOutputs(entry), os);
   os << formatv("static const ingot_entry_info {0}_info = {{\n"
                 "    sizeof(ingot_entry_info), {1},\n    {2},\n    {3}};\n",
                 prefix, quote(entry.getSymName()), inputs, outputs);
+}
 
+llvm::Error printCode(const Library &library, size_t variant, size_t index, Constants &constants,
+                      raw_ostream &os) {
+  plan::EntryOp entry = library.variants[variant].entries[index];
+  const std::string prefix = codePrefix(library.variants[variant], index);
   Speller spell;
   os << "\nstatic ingot_status " << prefix << "_sizes(IngotCall *call) {\n";
   printSizes(entry, spell, os);
   os << "}\n\nstatic void " << prefix << "_body(IngotCall *call) {\n";
-  if (llvm::Error error = printBody(library, entry, spell, constants, os))
+  if (llvm::Error error = printBody(library, variant, entry, spell, constants, os))
     return error;
   os << "}\n";
   if (!spell.undefined.empty())
@@ -75,42 +85,58 @@ llvm::Error printEntry(const Library &library, plan::EntryOp entry, const std::s
 void printCudaFunctions(const Library &library, raw_ostream &os) {
   os << "const size_t ingot_cuda_num_functions = " << library.functions.size() << ";\n"
      << "const IngotCudaFunction ingot_cuda_functions[] = {\n";
-  for (auto [symbol, sharedBytes] : library.functions)
-    os << formatv("    {{{0}, {1}},\n", quote(symbol), sharedBytes);
-  os << "    {NULL, 0}};\n";
+  for (const auto &[key, function] : library.functions)
+    os << formatv(
+        "    {{{0}, .variant = {1}, .max_shared_bytes = {2}, .choice = {3}, .schedule = {4}},\n",
+        quote(std::get<1>(key)), std::get<0>(key), function.sharedBytes, function.choice,
+        function.schedule);
+  os << "    {NULL}};\n"
+     << "const size_t ingot_cuda_num_choices = " << library.choices.size() << ";\n"
+     << "const IngotCudaChoice ingot_cuda_choices[] = {\n";
+  for (const auto &[key, schedules] : library.choices)
+    os << formatv("    {{{0}, {1},\n     {2}},\n", quote(key.second), schedules.size(),
+                  array("const char *const", llvm::map_to_vector(schedules, quote)));
+  os << "    {NULL}};\nconst IngotCudaTuner *const ingot_cuda_tuner = "
+     << (library.isLazy() ? "&ingot_cuda_lazy_tuner" : "NULL") << ";\n";
 }
 
 void declareCpuFunctions(const Library &library, raw_ostream &os) {
   DenseSet<StringRef> epilogues;
-  for (plan::EntryOp entry : library.entries)
+  for (plan::EntryOp entry : library.entries())
     for (plan::GemmOp gemm : entry.getOps<plan::GemmOp>())
       epilogues.insert(gemm.getEpilogue());
   os << "#pragma GCC visibility push(hidden)\n";
-  for (const StringRef symbol : llvm::make_first_range(library.functions))
+  for (const auto &[variant, symbol, schedule] : llvm::make_first_range(library.functions))
     os << (epilogues.contains(symbol) ? "IngotHostEpilogue " : "IngotHostKernel ") << symbol
        << ";\n";
   os << "#pragma GCC visibility pop\n";
 }
 
-std::string entryPrefix(size_t index) { return "entry" + llvm::utostr(index); }
+constexpr StringLiteral kNextLine = ",\n        ";
+
+std::string spellVariant(const Library::Variant &variant) {
+  SmallVector<std::string> entries;
+  for (auto [index, entry] : llvm::enumerate(variant.entries))
+    entries.push_back(formatv("{{&{0}_info, {1}, {2}_sizes, {2}_body}", entryPrefix(index),
+                              symbolsOf(entry).size(), codePrefix(variant, index)));
+  SmallVector<std::string> faults;
+  if (auto messages = variant.module->getAttrOfType<ArrayAttr>("ingot.faults"))
+    faults = llvm::map_to_vector(messages.getAsValueRange<StringAttr>(), quote);
+  return formatv("{{{0}{1}{2}{1}{3}, {4}}", quote(variant.target), kNextLine,
+                 array("const IngotEntry", entries, kNextLine), faults.size(),
+                 array("const char *const", faults, kNextLine));
+}
 
 void printDescription(const Library &library, raw_ostream &os) {
   SmallVector<std::string> infos;
-  SmallVector<std::string> entries;
-  for (auto [index, entry] : llvm::enumerate(library.entries)) {
+  for (size_t index = 0; index < library.entries().size(); ++index)
     infos.push_back("&" + entryPrefix(index) + "_info");
-    entries.push_back(formatv("{{&{0}_info, {1}, {0}_sizes, {0}_body}", entryPrefix(index),
-                              symbolsOf(entry).size()));
-  }
   SmallVector<TensorInfo> states;
   SmallVector<std::string> extents;
   for (const Library::Storage &state : llvm::make_second_range(library.states)) {
     states.push_back(describeStorage(state.global));
     extents.push_back(formatv("{{{0}, {1}}", state.offset, state.bytes));
   }
-  SmallVector<std::string> faults;
-  if (auto messages = library.module->getAttrOfType<ArrayAttr>("ingot.faults"))
-    faults = llvm::map_to_vector(messages.getAsValueRange<StringAttr>(), quote);
 
   os << "\n// The library\n\n";
   const std::string stateInfos = defineTensors("state", states, os);
@@ -119,17 +145,17 @@ void printDescription(const Library &library, raw_ostream &os) {
                 quote(library.name), quote(library.target), library.isCuda() ? "kDLCUDA" : "kDLCPU",
                 infos.size(), array("const ingot_entry_info *const", infos), stateInfos);
 
-  const StringRef nextLine = ",\n        ";
   os << "\nconst IngotLibrary ingot_library = {\n"
      << "    .info = &model_info,\n"
      << "    .compiler_version = " << quote(compilerVersion()) << ",\n"
      << "    .backend = &ingot_" << (library.isCuda() ? "cuda" : "host") << "_backend,\n"
-     << "    .entries = " << array("const IngotEntry", entries, nextLine) << ",\n"
+     << "    .num_variants = " << library.variants.size() << ",\n"
+     << "    .variants = "
+     << array("const IngotVariant", llvm::map_to_vector(library.variants, spellVariant), kNextLine)
+     << ",\n"
      << "    .weight_bytes = " << library.weightBytes << ",\n"
      << "    .state_bytes = " << library.stateBytes << ",\n"
-     << "    .states = " << array("const IngotExtent", extents, nextLine) << ",\n"
-     << "    .num_faults = " << faults.size() << ",\n"
-     << "    .faults = " << array("const char *const", faults, nextLine) << ",\n};\n";
+     << "    .states = " << array("const IngotExtent", extents, kNextLine) << ",\n};\n";
 }
 
 constexpr const char *kExports = R"(
@@ -148,10 +174,12 @@ llvm::Expected<std::string> printShim(const Library &library) {
   Constants constants;
   std::string entries;
   llvm::raw_string_ostream entriesStream(entries);
-  for (auto [index, entry] : llvm::enumerate(library.entries))
-    if (llvm::Error error =
-            printEntry(library, entry, entryPrefix(index), constants, entriesStream))
-      return error;
+  for (auto [index, entry] : llvm::enumerate(library.entries())) {
+    printSignature(entry, entryPrefix(index), entriesStream);
+    for (size_t variant = 0; variant < library.variants.size(); ++variant)
+      if (llvm::Error error = printCode(library, variant, index, constants, entriesStream))
+        return error;
+  }
 
   std::string text;
   llvm::raw_string_ostream os(text);

@@ -103,3 +103,11 @@ plan.entry @gemm {
   // expected-error @below {{operands must accumulate in one type}}
   plan.gemm "g" <[2, 2, 2]> %a <f32 at 0 strides [2, 1]>, %a <i32 at 0 strides [2, 1]> then "e"() sizes <[]>
 }
+
+// -----
+
+plan.entry @alternatives {
+  plan.launch "gemm" "k" = "k"() sizes <[]> over #plan.grid<[1, 1, 1] threads 32> as <"a" for "p", 0 of 2>
+  // expected-error @below {{breaks the sequence of a launch's alternatives}}
+  plan.launch "loop" "other" = "other"() sizes <[]> over #plan.grid<[1, 1, 1] threads 32>
+}

@@ -20,6 +20,11 @@ namespace ingot::plan {
 /// Of slices, weights and state, in bytes.
 constexpr int64_t kAlignment = 256;
 
+/// On a module: kernels are compiled at run time, and launches keep their alternatives.
+constexpr llvm::StringLiteral kLazyAttribute = "ingot.lazy";
+/// On a module: a dictionary from problems to the names of the schedules that they must use.
+constexpr llvm::StringLiteral kTuningAttribute = "ingot.tuning";
+
 /// An entry's inputs and outputs, by index.
 llvm::SmallVector<InputOp> getInputs(EntryOp entry);
 llvm::SmallVector<OutputOp> getOutputs(EntryOp entry);

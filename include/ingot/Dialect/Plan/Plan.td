@@ -55,6 +55,18 @@ def Plan_Grid : AttrDef<Plan_Dialect, "Grid"> {
   let genVerifyDecl = 1;
 }
 
+def Plan_Candidate : AttrDef<Plan_Dialect, "Candidate"> {
+  let mnemonic = "candidate";
+  let summary = "which schedule of a problem a launch uses";
+  let description = [{
+    If `count` is more than 1, that many launches in a row are alternatives, numbered by `index`.
+    The runtime runs one of them, and the same schedule wherever the problem comes up.
+  }];
+  let parameters = (ins StringRefParameter<>:$schedule, StringRefParameter<>:$problem,
+                        "int64_t":$index, "int64_t":$count);
+  let assemblyFormat = "`<` $schedule `for` $problem `,` $index `of` $count `>`";
+}
+
 def Plan_Matrix : AttrDef<Plan_Dialect, "Matrix"> {
   let mnemonic = "matrix";
   let summary = "where an operand of plan.gemm lies in its buffer";

@@ -100,14 +100,20 @@ def Plan_TensorMapOp : Plan_Op<"tensor_map", [Pure]> {
   let description = [{
     Axes go innermost first, and the first has no stride. Reads out of bounds give zero. It is
     encoded only for a launch that is not skipped; if a size is then 0, the kernel must not use it.
+    With `tf32`, loads round f32 to TensorFloat-32.
+
+    With `im2col`, the axes are channels, x, y and images, and `box` counts channels and patches.
+    The six numbers are pairs for x and y: the first patch's corner, the bound on the last one's
+    relative to the image's last pixel, and the distance from one corner to the next.
   }];
   let arguments = (ins Plan_Buffer:$buffer, Prim_ExprAttr:$byteOffset, TypeAttr:$elementType,
                        Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$byteStrides, DenseI64ArrayAttr:$box,
-                       I64Attr:$swizzleBytes);
+                       I64Attr:$swizzleBytes, UnitAttr:$tf32,
+                       OptionalAttr<DenseI64ArrayAttr>:$im2col);
   let results = (outs Plan_Descriptor:$result);
   let assemblyFormat = [{
     $buffer `at` $byteOffset `sizes` $sizes `strides` $byteStrides `box` $box
-    `swizzle` $swizzleBytes attr-dict `:` $elementType
+    `swizzle` $swizzleBytes (`im2col` $im2col^)? attr-dict `:` $elementType
   }];
 }
 
@@ -121,10 +127,18 @@ def Plan_LaunchOp : Plan_Op<"launch"> {
   }];
   let arguments = (ins StrAttr:$kernel, StrAttr:$label, StrAttr:$kind,
                        Variadic<AnyTypeOf<[Plan_Buffer, Plan_Descriptor]>>:$arguments,
-                       Prim_ExprsAttr:$sizes, AnyAttrOf<[Plan_Tasks, Plan_Grid]>:$schedule);
+                       Prim_ExprsAttr:$sizes, AnyAttrOf<[Plan_Tasks, Plan_Grid]>:$schedule,
+                       OptionalAttr<Plan_Candidate>:$candidate);
   let assemblyFormat = [{
     $kind $label `=` $kernel `(` ($arguments^ `:` type($arguments))? `)` `sizes` $sizes
-    `over` $schedule attr-dict
+    `over` $schedule (`as` $candidate^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    bool isAlternative() { return getCandidateAttr() && getCandidateAttr().getCount() > 1; }
+    /// Empty for a kernel that has only one.
+    ::llvm::StringRef getScheduleName() {
+      return getCandidateAttr() ? getCandidateAttr().getSchedule() : "";
+    }
   }];
 }
 

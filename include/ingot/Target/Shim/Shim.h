@@ -17,11 +17,23 @@ std::string modelName(llvm::StringRef path);
 /// Where the header of the library at `path` goes: "out/libM.so" gives "out/M.h".
 std::string headerPath(llvm::StringRef path);
 
+/// On a `prim.global`: a name for its value. Targets share the weights that are equal in this, or
+/// without it in their symbols.
+constexpr llvm::StringLiteral kContentsAttribute = "ingot.contents";
+
 /// What the shim and the data beside it must agree on.
 struct Library {
-  /// `module` has been through memory planning. `name` is an identifier, and `target` is "cpu" or
-  /// a GPU such as "sm_90a".
-  Library(mlir::ModuleOp module, llvm::StringRef name, llvm::StringRef target);
+  /// Each module has been through memory planning, and is the same model for another target. Only
+  /// GPU targets can share a library. `name` is an identifier.
+  Library(llvm::ArrayRef<mlir::ModuleOp> modules, llvm::StringRef name);
+
+  /// The code for one target.
+  struct Variant {
+    mlir::ModuleOp module;
+    std::string target;
+    llvm::SmallVector<plan::EntryOp> entries;
+    llvm::DenseMap<llvm::StringRef, int64_t> weightOffsets; ///< By symbol
+  };
 
   struct Storage {
     prim::GlobalOp global;
@@ -29,19 +41,29 @@ struct Library {
     int64_t bytes;
   };
 
-  bool isCuda() const { return target != "cpu"; }
+  /// A kernel or an epilogue: its variant, its symbol and its schedule's name.
+  using FunctionKey = std::tuple<size_t, llvm::StringRef, llvm::StringRef>;
+  struct Function {
+    int64_t sharedBytes = 0; ///< The most that any launch asks for
+    int64_t choice = -1;     ///< Into `choices`, if it is one of several alternatives
+    int64_t schedule = 0;    ///< Into that choice's schedules
+  };
 
-  mlir::ModuleOp module;
+  bool isCuda() const { return target != "cpu"; }
+  bool isLazy() const { return variants.front().module->hasAttr(plan::kLazyAttribute); }
+  llvm::ArrayRef<plan::EntryOp> entries() const { return variants.front().entries; }
+
   std::string name;
-  std::string target;
-  llvm::SmallVector<plan::EntryOp> entries;
-  /// By symbol. Weights are in order of first use, and those that nothing uses are left out.
+  std::string target; ///< All of them, with commas between
+  llvm::SmallVector<Variant, 1> variants;
+  /// Weights are in order of first use, and those that nothing uses are left out.
   llvm::MapVector<llvm::StringRef, Storage> weights, states;
   int64_t weightBytes = 0;
   int64_t stateBytes = 0;
-  /// The symbols of kernels and epilogues in order of first use, with the most shared memory that
-  /// any launch of each asks for.
-  llvm::MapVector<llvm::StringRef, int64_t> functions;
+  /// In order of first use.
+  llvm::MapVector<FunctionKey, Function> functions;
+  /// The schedules of each variant's problems that have alternatives.
+  llvm::MapVector<std::pair<size_t, llvm::StringRef>, llvm::SmallVector<llvm::StringRef>> choices;
 };
 
 /// Fails if a size symbol cannot be solved from the shapes of the inputs.

@@ -1,0 +1,77 @@
+#include "CompileArguments.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+
+using namespace llvm;
+
+namespace ingot::cli {
+namespace {
+
+const std::map<std::string, Precision> precisions = {
+    {"tf32", Precision::TF32}, {"bf16", Precision::BF16}, {"fp16", Precision::F16}};
+
+bool isIdentifier(StringRef text) {
+  return !text.empty() && !isDigit(text.front()) &&
+         all_of(text, [](char c) { return isAlnum(c) || c == '_'; });
+}
+
+Expected<std::vector<EntrySource>> parseEntries(ArrayRef<std::string> archives) {
+  std::vector<EntrySource> entries;
+  for (StringRef argument : archives) {
+    auto [name, path] = argument.split('=');
+    // A file may have '=' in its name, as in lr=0.1.pt2.
+    if (path.empty() || name.contains('/') || sys::fs::exists(argument)) {
+      if (archives.size() > 1)
+        return badInput("with several archives, name each entry point: NAME=" + argument);
+      name = "forward";
+      path = argument;
+    }
+    if (!isIdentifier(name))
+      return badInput("the name of an entry point must be an identifier, not '" + name + "'");
+    if (any_of(entries, [&](const EntrySource &entry) { return entry.name == name; }))
+      return badInput("two entry points are named '" + name + "'");
+    entries.push_back({name.str(), path.str()});
+  }
+  return entries;
+}
+
+} // namespace
+
+void CompileArguments::declare(CLI::App &command) {
+  command
+      .add_option("archives", archives,
+                  "An archive from torch.export.save, or NAME=ARCHIVE for each entry point")
+      ->required();
+  command.add_option(
+      "--target", target,
+      "cpu, or GPUs such as sm_90a or sm_80,sm_90a (default: this machine's GPU, else cpu)");
+  command.add_option("--precision", precision, "Multiply a float32 model's matrices in this type")
+      ->check(CLI::IsMember(precisions));
+  command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
+  command.add_flag("--no-fuse", noFuse, "Give every operation a kernel of its own");
+  command.add_option("-j,--jobs", jobs, "Threads to compile on (default: every core)")
+      ->check(CLI::Range(1, 4096));
+}
+
+Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
+  CompileOptions options;
+  if (Error error = parseEntries(archives).moveInto(options.entries))
+    return error;
+  for (const EntrySource &entry : options.entries)
+    if (sys::fs::equivalent(entry.path, output))
+      return badInput("the output would overwrite the archive " + entry.path);
+  options.fuse = !noFuse;
+  options.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
+  options.tuning = tuning;
+  options.note = note;
+  options.jobs = jobs;
+  options.target = target;
+  if (target.empty()) {
+    options.target = defaultTarget();
+    note("compiling for " + options.target + " (--target chooses another)");
+  }
+  return options;
+}
+
+} // namespace ingot::cli

@@ -1,0 +1,25 @@
+// The arguments that say what to compile, and how. `compile` and `tune` share them.
+
+#ifndef INGOT_TOOLS_INGOT_COMPILEARGUMENTS_H
+#define INGOT_TOOLS_INGOT_COMPILEARGUMENTS_H
+
+#include "Commands.h"
+
+#include "ingot/Driver/Compile.h"
+
+namespace ingot::cli {
+
+struct CompileArguments {
+  std::vector<std::string> archives;
+  std::string target, precision, tuning;
+  bool noFuse = false;
+  unsigned jobs = 0;
+
+  void declare(CLI::App &command);
+  /// Refuses an `output` that is one of the archives. The options' own output is left empty.
+  llvm::Expected<CompileOptions> resolve(llvm::StringRef output) const;
+};
+
+} // namespace ingot::cli
+
+#endif
