@@ -1,0 +1,1 @@
+"""Random programs that are compared with eager. test_generated.py runs them."""
