@@ -34,6 +34,7 @@ def test_checks_and_times_a_case(bench, mode, case):
     assert row["right"]
     assert row["speedup"] == row["ms"][row["best_peer"]] / row["ms"]["ingot"]
     assert len(row["samples_ms"]["ingot"]) == 2
+    assert row["live_peak_bytes"] <= row["workspace_bytes"] <= 1.15 * row["live_peak_bytes"]
 
 
 def test_a_failing_case_does_not_stop_the_others(bench):

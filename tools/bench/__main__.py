@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ _TOOLS = Path(__file__).resolve().parents[1]
 sys.path[:1] = [str(_TOOLS), str(_TOOLS.parent / "runtime" / "python")]
 
 from bench import jobs, report  # noqa: E402
-from bench.modes import COMPILED_PEERS, MODES, PEERS, Spec  # noqa: E402
+from bench.modes import COMPILED_PEERS, MODES, PEERS, SUITE, WORKLOADS, Spec, peers_for  # noqa: E402
 
 
 def _peer_list(text: str) -> tuple[str, ...]:
-    peers = ("eager", *COMPILED_PEERS) if text == "all" else tuple(text.split(","))
-    if unknown := set(peers) - set(PEERS):
+    peers = tuple(text.split(","))
+    if text not in ("all", "best") and (unknown := set(peers) - set(PEERS)):
         raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(PEERS)}")
     return peers
 
@@ -37,6 +38,7 @@ def _parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="mode", required=True)
     cores = len(os.sched_getaffinity(0))
     cache = Path(tempfile.gettempdir()) / f"ingot-bench-{os.getuid()}"
+    listed = ",".join(PEERS)
     for name, mode in MODES.items():
         add = commands.add_parser(
             name,
@@ -45,18 +47,22 @@ def _parse() -> argparse.Namespace:
             formatter_class=argparse.ArgumentDefaultsHelpFormatter,
         ).add_argument
         add("cases", nargs="*", default=mode.cases, metavar="CASE", help="what to measure")
+        if name == "suite":
+            add("--extras", action="store_true", help="add the cases from outside the suite")
         add("-o", "--output", type=Path, help="write every figure here, as JSON")
-        add("--peers", type=_peer_list, default=mode.peers, help=f"all, or of {','.join(PEERS)}")
+        add("--peers", type=_peer_list, default=mode.peers, help=f"best, all, or of {listed}")
         add("--target", default=mode.target, help="what to compile for")
         add("--dtype", default=mode.dtype, choices=("bfloat16", "float16", "float32"))
         add("--flags", type=shlex.split, default="", help="for ingot, as in --flags=--no-fuse")
         add("--tiny", action="store_true", help="shrink the cases, to try the tool on a CPU")
         add("--profile", action="store_true", help="time each of ingot's GPU kernels")
+        add("--time-compile", action="append", metavar="CASE", help="compile it again, alone")
         add("--top", type=int, default=12, help="how many kernels of a profile to print")
         add("--rounds", type=_positive, default=9, help="timings to take the median of")
         add("--cache", type=Path, default=cache, help="where archives and compiled peers stay")
         add("-j", "--jobs", type=_positive, default=cores, help="cases to prepare at once")
-        add("--peer-jobs", type=_positive, default=-(-cores // 2), help="peers to compile at once")
+        add("--group", type=_positive, default=mode.group, help="cases in memory at once")
+        add("--peer-jobs", type=_positive, default=cores, help="peers to compile at once")
         add("--peers-only", action="store_true", help="only compile the peers into the cache")
         add("--peer-timeout", type=float, default=900, help="seconds to compile one peer")
         add("--prepare-timeout", type=float, default=240, help="seconds to export and compile")
@@ -78,9 +84,26 @@ def _compile_peers(specs: list[Spec], options: argparse.Namespace) -> bool:
         for spec in specs
         if peer in spec.peers
     ]
+    # Left alone, each Inductor would start a worker for every core.
+    at_once = max(1, min(len(work), options.peer_jobs))
+    workers = min(os.cpu_count() or 1, 2 * (os.cpu_count() or 1) // at_once + 1)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(workers))
     for job in jobs.run(work, options.peer_jobs, options.peer_timeout, 0, lambda job: None):
-        _progress(f"{job.label}: {str(job.result)[:300]}")
+        _progress(f"{job.label}: {str(job.result or 'exported')[:300]}")
     return not any("error" in job.result for job in work)
+
+
+def _in_groups(work: list[jobs.Job], options: argparse.Namespace) -> Iterator[jobs.Job]:
+    """Dealt out like cards, since neighbours in the list tend to be equally large."""
+    groups = -(-len(work) // options.group)
+    for first in range(groups):
+        yield from jobs.run(
+            work[first::groups],
+            options.jobs,
+            options.prepare_timeout,
+            options.run_timeout,
+            lambda job: _progress(f"{job.label} is ready"),
+        )
 
 
 def _measure(specs: list[Spec], options: argparse.Namespace) -> bool:
@@ -90,13 +113,7 @@ def _measure(specs: list[Spec], options: argparse.Namespace) -> bool:
     settings = ("mode", "target", "dtype", "tiny", "peers", "flags", "rounds")
     document: dict[str, Any] = {name: getattr(options, name) for name in settings}
     rows = document["cases"] = [job.result for job in work]
-    for job in jobs.run(
-        work,
-        options.jobs,
-        options.prepare_timeout,
-        options.run_timeout,
-        lambda job: _progress(f"{job.label} is ready"),
-    ):
+    for job in _in_groups(work, options):
         if machine := job.result.pop("machine", None):
             document["machine"] = machine
         _progress(report.headline(job.result))
@@ -116,6 +133,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if options.output:
         options.output.parent.mkdir(parents=True, exist_ok=True)
+    extras = [name for name in WORKLOADS if name not in SUITE and getattr(options, "extras", False)]
     specs = [
         Spec(
             mode=MODES[options.mode],
@@ -123,13 +141,14 @@ def main() -> int:
             target=options.target,
             dtype=options.dtype,
             tiny=options.tiny,
-            peers=options.peers,
+            peers=peers_for(name, options.peers),
             flags=tuple(options.flags),
             cache=options.cache.absolute(),
             rounds=options.rounds,
             profile=options.profile,
+            time_compile=name in (options.time_compile or ()),
         )
-        for name in dict.fromkeys(options.cases)
+        for name in dict.fromkeys([*options.cases, *extras])
     ]
     compiled = _compile_peers(specs, options)
     succeeded = compiled if options.peers_only else _measure(specs, options)

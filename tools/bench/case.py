@@ -21,10 +21,11 @@ class Case:
     def __post_init__(self) -> None:
         self.module.eval().requires_grad_(False)
 
-    def export(self, inputs: Inputs) -> torch.export.ExportedProgram:
+    def export(self, inputs: Inputs, static: bool = False) -> torch.export.ExportedProgram:
+        sizes = None if static else self.dynamic_shapes
         with torch.no_grad():
             return torch.export.export(
-                self.module, inputs, dynamic_shapes=self.dynamic_shapes, strict=self.strict
+                self.module, inputs, dynamic_shapes=sizes, strict=self.strict
             )
 
 

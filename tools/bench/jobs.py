@@ -8,7 +8,9 @@ import contextlib
 import importlib
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import time
 import traceback
 from collections import deque
@@ -33,7 +35,8 @@ class Job:
     result: dict[str, Any] = field(default_factory=dict)
 
 
-def _child_main(job: Job, parent: Connection) -> None:
+def _child_main(job: Job, parent: Connection, scratch: str) -> None:
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
     # With a process group of its own, it can be stopped together with the compilers it starts.
     os.setpgid(0, 0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -58,7 +61,10 @@ class _Child:
         context = multiprocessing.get_context("spawn")
         self.job = job
         self.pipe, theirs = context.Pipe()
-        self.process: BaseProcess = context.Process(target=_child_main, args=(job, theirs))
+        # Gigabytes pass through it, and a child that is killed cannot clear them away itself.
+        self.scratch = tempfile.mkdtemp(prefix="bench-")
+        arguments = job, theirs, self.scratch
+        self.process: BaseProcess = context.Process(target=_child_main, args=arguments)
         self.process.start()
         theirs.close()
         self.stopped = False
@@ -103,6 +109,7 @@ class _Child:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.join(30)
+            shutil.rmtree(self.scratch, ignore_errors=True)
         return False
 
 

@@ -3,7 +3,6 @@
 import functools
 import json
 import statistics
-import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -21,22 +20,16 @@ from bench.modes import Spec
 from bench.subject import Subject
 
 
-def _ingot(*arguments: object) -> str:
-    command = [str(toolchain.compiler_path()), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"ingot {arguments[0]} exited with {done.returncode}: {done.stderr}")
-    return done.stdout
-
-
-def _compile(spec: Spec, archive: Path, library: Path) -> Iterator[Update]:
-    start = time.perf_counter()
-    _ingot("compile", archive, "-o", library, "--target", spec.target, *spec.flags)
-    yield {"compile_s": round(time.perf_counter() - start, 2)}
-    facts = json.loads(_ingot("inspect", library, "--json"))
+def _describe(subject: Subject, archive: Path, library: Path) -> Iterator[Update]:
+    facts = json.loads(toolchain.ingot_output("inspect", library, "--json"))
     yield {"kernels": len(facts["kernels"]), "workspace_bytes": facts["workspace_bytes"]}
-    if spec.device == "cuda":
+    yield {"live_peak_bytes": toolchain.live_peak(subject.compile(archive, "--emit", "plan"))}
+    if subject.spec.device == "cuda":
         yield {"sass": toolchain.count_sass(library, ("HGMMA", "UTMALDG"))}
+
+
+def _seconds_since(start: float) -> float:
+    return round(time.perf_counter() - start, 2)
 
 
 class Expected:
@@ -72,6 +65,8 @@ def _ready_peer(
         model, facts = peers.load(subject, peer)
         run = functools.partial(model, *inputs)
         facts |= expected.judge(run(), {})
+        if peer == "static":
+            return {peer: run}, facts
         ways: dict[str, timing.Run] = {}
         if subject.spec.device == "cuda":
             ways[f"{peer} graph"] = timing.captured(run)
@@ -100,23 +95,26 @@ def _times(samples: dict[str, list[float]]) -> dict[str, Any]:
 def measure(spec: Spec) -> Iterator[Update]:
     yield {"stage": "export", "machine": _machine(spec.device)}
     subject = Subject(spec)
-    archive, library = subject.archive(), subject.folder / "libmodel.so"
+    archive = subject.archive()
     yield {"stage": "compile", "archive": str(archive), "flops": subject.case.flops}
-    yield from _compile(spec, archive, library)
+    start = time.perf_counter()
+    library = subject.library(archive)
+    yield {"compile_s": _seconds_since(start)}
+    yield from _describe(subject, archive, library)
 
     yield {"stage": "prepare", "seed": torch.seed()}
     inputs = subject.draw()
     expected = Expected(subject.case.module, inputs)
+    torch.cuda.empty_cache()
     contenders: dict[str, timing.Run] = {}
     verdicts = {}
     for peer in spec.peers:
         ways, verdicts[peer] = _ready_peer(subject, peer, inputs, expected)
         contenders |= ways
-        if spec.device == "cuda":
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
     start = time.perf_counter()
     model = ingot.load(library)
-    yield {"load_s": round(time.perf_counter() - start, 2), "peers": verdicts}
+    yield {"load_s": _seconds_since(start), "peers": verdicts}
 
     # ingot first runs here, under the short timeout, in case one of its kernels hangs.
     yield QUIET
@@ -139,4 +137,9 @@ def measure(spec: Spec) -> Iterator[Update]:
     if spec.profile and spec.device == "cuda":
         yield {"stage": "profile"}
         yield {"profile": timing.kernel_profile(run)}
+    if spec.time_compile:
+        yield {"stage": "compile alone"}
+        start = time.perf_counter()
+        subject.library(archive)
+        yield {"compile_alone_s": _seconds_since(start)}
     yield {"stage": "done"}

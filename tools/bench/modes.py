@@ -15,15 +15,43 @@ class Mode:
     dtype: str = "bfloat16"
     # A lone kernel is shorter than a call from Python, so only the device's time means anything.
     device_time: bool = False
+    # How many cases fit at once on an 80 GB GPU, with their references and peers.
+    group: int = 16
 
+
+# Each function of workloads.py, and the peer that `--peers best` compiles for it. For the suite,
+# that is the fastest of `--peers all` on an H100 with torch 2.11. AOTInductor cannot compile the
+# mixture of experts. A dynamic case is measured against ingot's own static library.
+SUITE = {
+    "llama_decode": "aoti",
+    "llama_prefill": "aoti-tuned",
+    "bert_b1": "aoti-tuned",
+    "bert_b32": "aoti",
+    "gpt2": "aoti",
+    "moe_prefill": "compile-tuned",
+    "vit": "aoti",
+    "resnet50": "aoti",
+}
+WORKLOADS = SUITE | {
+    "llama_decode_b8": "aoti",
+    "llama_decode_b32": "aoti",
+    "qwen3_decode": "aoti",
+    "qwen3_prefill": "aoti",
+    "whisper_encoder": "aoti",
+    "bert_b32_dynamic": "static",
+    "gpt2_dynamic": "static",
+}
+
+# The cases that arithmetic bounds, not latency. Their mean is reported apart.
+THROUGHPUT = ("llama_prefill", "bert_b32", "gpt2", "moe_prefill", "vit", "resnet50")
 
 # fmt: off
 MODES = {
     "suite": Mode(
         "whole models, beside eager and AOTInductor",
         "bench.workloads",
-        ("llama_decode", "llama_prefill", "bert_b1", "bert_b32", "gpt2", "moe_prefill", "vit",
-         "resnet50"),
+        tuple(SUITE),
+        group=8,
     ),
     "gemm": Mode(
         "the suite's large matrix products, beside cuBLAS (cases are MxNxK[-kn])",
@@ -54,8 +82,16 @@ MODES = {
 # fmt: on
 
 # These take minutes to compile, so each gets a process of its own.
-COMPILED_PEERS = ("aoti", "aoti-tuned")
+COMPILED_PEERS = ("aoti-tuned", "compile-tuned", "aoti", "compile", "static")
 PEERS = ("eager", "cudnn", *COMPILED_PEERS)
+
+
+def peers_for(case: str, choice: tuple[str, ...]) -> tuple[str, ...]:
+    if choice == ("all",):
+        return "eager", "aoti", "aoti-tuned"
+    if choice == ("best",):
+        return "eager", WORKLOADS.get(case, "aoti")
+    return choice
 
 
 @dataclass(frozen=True)
@@ -72,6 +108,7 @@ class Spec:
     cache: Path
     rounds: int
     profile: bool
+    time_compile: bool
 
     @property
     def device(self) -> str:

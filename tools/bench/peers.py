@@ -1,6 +1,7 @@
 """The contenders that ingot is measured against, each at its best setting."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import ingot
 from bench.jobs import Update
 from bench.modes import Spec
 from bench.subject import Subject, atomically
@@ -17,7 +19,7 @@ Model = Callable[..., torch.Tensor]
 
 
 def _options(peer: str) -> dict[str, Any]:
-    tuned = peer == "aoti-tuned"
+    tuned = peer.endswith("-tuned")
     return {"max_autotune": tuned, "freezing": tuned}
 
 
@@ -26,29 +28,43 @@ def _record(subject: Subject, peer: str) -> Path:
 
 
 def _torch_compile(subject: Subject, peer: str) -> Model:
+    # The job that compiles it fills these caches, and the job that times it reads them.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(subject.folder / "inductor")
+    os.environ["TRITON_CACHE_DIR"] = str(subject.folder / "triton")
     return torch.compile(subject.case.module, options=_options(peer), fullgraph=True)
 
 
-def compile_peer(spec: Spec, peer: str) -> Iterator[Update]:
-    """A job: AOTInductor, or where that fails, torch.compile with the same options."""
+def _compile_aoti(subject: Subject, peer: str) -> bool:
     # Importing Inductor takes seconds, which the quick modes need not spend.
     from torch._inductor import aoti_compile_and_package
     from torch._inductor.exc import InductorError
 
+    package = str(_record(subject, peer).with_suffix(".pt2"))
+    try:
+        aoti_compile_and_package(
+            subject.program, package_path=package, inductor_configs=_options(peer)
+        )
+    except InductorError:
+        return False
+    return True
+
+
+def compile_peer(spec: Spec, peer: str) -> Iterator[Update]:
+    """A job. Where AOTInductor fails, torch.compile with the same options stands in."""
     subject = Subject(spec)
+    # ingot's archive is made here too, so that the case is exported only once.
+    subject.archive()
+    if peer == "static":
+        subject.archive(static=True)
+        return
     record = _record(subject, peer)
     if not record.exists():
-        program = subject.case.export(subject.example)
         start = time.perf_counter()
-        try:
-            package = str(record.with_suffix(".pt2"))
-            aoti_compile_and_package(program, package_path=package, inductor_configs=_options(peer))
-            backend = "AOTInductor"
-        except InductorError:
-            # This fills Inductor's own cache, from which `load` compiles it again in seconds.
+        backend = "AOTInductor"
+        if not (peer.startswith("aoti") and _compile_aoti(subject, peer)):
             start = time.perf_counter()
-            _torch_compile(subject, peer)(*subject.example)
             backend = "torch.compile"
+            _torch_compile(subject, peer)(*subject.example)
         facts = {"backend": backend, "compile_s": round(time.perf_counter() - start, 1)}
         with atomically(record) as partial:
             partial.write_text(json.dumps(facts))
@@ -62,6 +78,8 @@ def load(subject: Subject, peer: str) -> tuple[Model, dict[str, Any]]:
         return module, {}
     if peer == "cudnn":
         return sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(module), {}
+    if peer == "static":
+        return ingot.load(subject.library(subject.archive(static=True))), {}
     record = _record(subject, peer)
     if not record.exists():
         raise RuntimeError("it did not compile")

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from bench.modes import THROUGHPUT
+
 Row = dict[str, Any]
 
 _MESSAGE_LIMIT = 600
@@ -34,6 +36,12 @@ def headline(row: Row) -> str:
             parts.append(f"{row['flops'] / ms['ingot'] / 1e9:4.0f} TFLOP/s")
     if "kernels" in row:
         parts.append(f"{row['kernels']} kernels, compiled in {row['compile_s']:.1f} s")
+    if "compile_alone_s" in row:
+        parts.append(f"({row['compile_alone_s']:.1f} s alone)")
+    if peak := row.get("live_peak_bytes"):
+        parts.append(f"workspace {row['workspace_bytes'] / peak:.2f}x live")
+    if "static" in row.get("ms", {}):
+        parts.append(f"takes {row['ms']['ingot'] / row['ms']['static']:.2f}x static's time")
     if sass := row.get("sass"):
         parts.append(" ".join(name if count else f"no-{name}" for name, count in sass.items()))
     # Nobody should quote a ratio without knowing that a peer is missing from it.
@@ -65,3 +73,6 @@ def summary(rows: list[Row]) -> Iterator[str]:
     if speedup := geomean_speedup(rows):
         line += f"; geometric mean of their speed over the best peer's: {speedup:.3f}x"
     yield line
+    throughput = [row for row in rows if row["name"] in THROUGHPUT and passed(row)]
+    if len(throughput) == len(THROUGHPUT) and (speedup := geomean_speedup(throughput)):
+        yield f"over {', '.join(THROUGHPUT)}: {speedup:.3f}x"

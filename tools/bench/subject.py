@@ -1,9 +1,11 @@
 """Builds a case from its seed, and keeps what is slow to make in the cache folder."""
 
+import functools
 import hashlib
 import importlib
 import inspect
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +14,13 @@ import torch
 
 from bench.case import Case, Inputs
 from bench.modes import Spec
+from bench.toolchain import ingot_output
 
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """A job may be killed at any moment, and must not leave half a file in the cache."""
-    partial = path.with_stem(f"partial-{path.stem}")
+    partial = path.with_stem(f"partial-{os.getpid()}-{path.stem}")
     yield partial
     os.replace(partial, path)
 
@@ -33,6 +36,8 @@ class Subject:
         with torch.device(spec.device):
             self.case: Case = builder.build(spec.name, spec.tiny, getattr(torch, spec.dtype))
         self.example = self.draw()
+        # The weights were made in float32, and other jobs need that memory.
+        torch.cuda.empty_cache()
 
         # Seeded weights differ between devices and library versions, so the key samples them.
         key = hashlib.sha256(f"{torch.__version__} {spec.device} {spec.tiny}".encode())
@@ -46,9 +51,24 @@ class Subject:
         with torch.device(self.spec.device):
             return self.case.draw()
 
-    def archive(self) -> Path:
-        path = self.folder / "model.pt2"
+    @functools.cached_property
+    def program(self) -> torch.export.ExportedProgram:
+        return self.case.export(self.example)
+
+    def archive(self, static: bool = False) -> Path:
+        path = self.folder / ("static.pt2" if static else "model.pt2")
         if not path.exists():
+            program = self.case.export(self.example, static=True) if static else self.program
             with atomically(path) as partial:
-                torch.export.save(self.case.export(self.example), partial)
+                torch.export.save(program, partial)
+        return path
+
+    def compile(self, archive: Path, *arguments: object) -> str:
+        options = "--target", self.spec.target, *self.spec.flags
+        return ingot_output("compile", archive, *options, *arguments)
+
+    def library(self, archive: Path) -> Path:
+        """Compiles into the job's temporary folder, since a library is never used twice."""
+        path = Path(tempfile.gettempdir()) / f"lib{archive.stem}.so"
+        self.compile(archive, "-o", path)
         return path

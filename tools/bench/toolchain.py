@@ -24,6 +24,43 @@ def compiler_path() -> Path:
     return Path(found).absolute()
 
 
+def ingot_output(*arguments: object) -> str:
+    done = subprocess.run([compiler_path(), *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"ingot {arguments[0]} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def live_peak(plan: str) -> int | None:
+    """The most bytes of workspace in use at one launch of a printed plan, if its sizes are static.
+
+    No placement can do with less, so this is what `workspace_bytes` is held against.
+    """
+    sizes: dict[str, int] = {}
+    slices_of: dict[str, set[str]] = {}
+    lives: dict[str, range] = {}
+    # The kernels that follow the entry use the same names for other values.
+    entry = plan.partition("plan.entry")[2].partition("\n  }")[0]
+    for time, line in enumerate(entry.splitlines()):
+        values = re.findall(r"(?<= |\()%\d+", line)
+        used = {name for value in values for name in slices_of.get(value, ())}
+        if match := re.match(r" *(%\d+) = plan.slice (\d+) to (\d+)( times)?", line):
+            if match[4]:
+                return None
+            sizes[match[1]], slices_of[match[1]] = int(match[3]) - int(match[2]), {match[1]}
+        elif re.match(r" *%\d+ = ", line):
+            # A descriptor or a view stands for the slice that it is made from.
+            slices_of[values[0]] = used
+        else:
+            for name in used:
+                lives[name] = range(lives[name].start if name in lives else time, time + 1)
+    starts = {life.start for life in lives.values()}
+    return max(
+        (sum(sizes[name] for name, life in lives.items() if time in life) for time in starts),
+        default=0,
+    )
+
+
 def processor_name() -> str:
     match = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return match[1] if match else "unknown"
