@@ -74,6 +74,7 @@ public:
     if (gpu.hopper)
       addFusedOptions();
     addDecodeOptions();
+    addTiledOption();
     std::vector<Candidate> candidates;
     for (Option &option : options)
       if (option.microseconds <= 4 * options.front().microseconds)
@@ -100,6 +101,24 @@ private:
                    problem.masked ? "mask" : "NoMask()");
   }
 
+  bool masksEachScore() const { return problem.masked && problem.maskVariesByQuery; }
+
+  llvm::StringRef maskKind() const {
+    return masksEachScore() ? "PerScore" : (problem.masked ? "PerKey" : "None");
+  }
+
+  /// The kernel's AttentionOperands.
+  std::string operands() const {
+    auto rows = [](const Strided &operand) {
+      return formatv("{{{0} + ({1}), {2}, {3}, {4}}", operand.pointer, spell(operand.offset),
+                     spell(operand.strides[0]), spell(operand.strides[1]),
+                     spell(operand.strides[2]))
+          .str();
+    };
+    return formatv("{{{0},\n     {1},\n     {2},\n     {3}}", rows(problem.query),
+                   rows(problem.key), rows(problem.value), rows(problem.out));
+  }
+
   /// How many keys a query is multiplied with, on average, in tiles of `tileQueries`.
   int64_t meanKeys(int64_t tileQueries) const {
     return problem.causal ? std::min(likelyKeys, (likelyQueries + tileQueries) / 2) : likelyKeys;
@@ -113,8 +132,6 @@ private:
 
     int tileQueries() const { return 64 * consumers; }
   };
-
-  bool masksEachScore() const { return problem.masked && problem.maskVariesByQuery; }
 
   int sharedBytes(Fused fused) const {
     int depthPanels = ceilDiv(depth, 64), widthPanels = ceilDiv(width, 64);
@@ -162,7 +179,7 @@ private:
 
   double fusedMicroseconds(Fused fused) const {
     // For a step of 128 keys with 64 features; only part of it grows with the features.
-    constexpr double kStep[] = {0, 0.75, 1.1, 1.42};
+    constexpr double kStep[] = {0, 0.75, 1.07, 1.3};
     double step = kStep[fused.consumers] * (0.2 + 0.8 * fused.blockKeys / 128) *
                   (0.55 + 0.45 * (depth + width) / 128);
     int64_t tiles = likelyHeads * ceilDiv(likelyQueries, fused.tileQueries());
@@ -209,10 +226,9 @@ private:
                 "    .consumers = {4}, .blockKeys = {5}, .stages = {6}, .queryStages = {7}};\n"
                 "fusedAttention<{8}, config>({{query_map, key_map, value_map, out_map}, int({9}),\n"
                 "    {10});\n",
-                roundUp(depth, 16), roundUp(width, 16), problem.causal,
-                masksEachScore() ? "PerScore" : (problem.masked ? "PerKey" : "None"),
-                fused.consumers, fused.blockKeys, fused.stages, fused.queryStages,
-                spell(problem.query.dtype), spell(sectionHeads()), commonArguments());
+                roundUp(depth, 16), roundUp(width, 16), problem.causal, maskKind(), fused.consumers,
+                fused.blockKeys, fused.stages, fused.queryStages, spell(problem.query.dtype),
+                spell(sectionHeads()), commonArguments());
 
     Launch &launch = candidate.launch;
     launch.grid[0] =
@@ -265,24 +281,18 @@ private:
   }
 
   void addDecode(Decode decode, double handicap) {
-    auto operand = [](const Strided &rows) {
-      return formatv("{{{0} + ({1}), {2}, {3}, {4}}", rows.pointer, spell(rows.offset),
-                     spell(rows.strides[0]), spell(rows.strides[1]), spell(rows.strides[2]))
-          .str();
-    };
     Candidate candidate;
     candidate.name = formatv("decode_{0}x{1}_warps{2}_cluster{3}", decode.rows, decode.chunkKeys,
                              decode.warps, decode.cluster);
     candidate.header = "DecodeAttention.cuh";
-    candidate.call = formatv("constexpr DecodeAttentionConfig config{{\n"
-                             "    .depth = {0}, .width = {1}, .causal = {2},\n"
-                             "    .rows = {3}, .chunkKeys = {4}, .warps = {5}, .cluster = {6}};\n"
-                             "decodeAttention<{7}, config>(\n"
-                             "    {{{8},\n     {9},\n     {10},\n     {11}},\n    {12});\n",
-                             depth, width, problem.causal, decode.rows, decode.chunkKeys,
-                             decode.warps, decode.cluster, spell(problem.query.dtype),
-                             operand(problem.query), operand(problem.key), operand(problem.value),
-                             operand(problem.out), commonArguments());
+    candidate.call =
+        formatv("constexpr DecodeAttentionConfig config{{\n"
+                "    .depth = {0}, .width = {1}, .causal = {2},\n"
+                "    .rows = {3}, .chunkKeys = {4}, .warps = {5}, .cluster = {6}};\n"
+                "decodeAttention<{7}, config>(\n"
+                "    {8},\n    {9});\n",
+                depth, width, problem.causal, decode.rows, decode.chunkKeys, decode.warps,
+                decode.cluster, spell(problem.query.dtype), operands(), commonArguments());
     if (decode.chunkKeys == 16 && decode.rows <= 8 && depth + width <= 128)
       candidate.minBlocksPerProcessor = 2;
 
@@ -296,6 +306,40 @@ private:
     // Each tile of rows streams all its keys and values, at about 3 MB a microsecond.
     double bytes = 2.0 * likelyClusters(decode.rows) * meanKeys(1) * (depth + width);
     add(std::move(candidate), (1.4 + bytes / 3e6) * handicap);
+  }
+
+  //===--- TiledAttention.cuh ---===//
+
+  void addTiledOption() {
+    // Two strips halve the reads of shared memory, where there are the registers and the work.
+    bool ample = likelyHeads * ceilDiv(likelyQueries, 128) >= 2 * gpu.processors;
+    int strips = ample && width <= 128 && depth <= 128 && !masksEachScore() ? 2 : 1;
+    int blockKeys = strips * width > 128 || depth > 128 ? 32 : 64, tileQueries = 64 * strips;
+
+    Candidate candidate;
+    candidate.name = formatv("mma_{0}x{1}", tileQueries, blockKeys);
+    candidate.header = "TiledAttention.cuh";
+    candidate.call =
+        formatv("constexpr TiledAttentionConfig config{{\n"
+                "    .depth = {0}, .width = {1}, .causal = {2}, .mask = MaskKind::{3},\n"
+                "    .strips = {4}, .blockKeys = {5}};\n"
+                "tiledAttention<{6}, config>(\n    {7},\n    {8});\n",
+                depth, width, problem.causal, maskKind(), strips, blockKeys,
+                spell(problem.query.dtype), operands(), commonArguments());
+    candidate.minBlocksPerProcessor = 2;
+
+    auto rowBytes = [](int features) { return 2 * roundUp(features, 16) + 16; };
+    Launch &launch = candidate.launch;
+    launch.grid[0] = problem.batch * problem.heads * sym::ceilDiv(problem.queries, tileQueries);
+    launch.threads = 128;
+    launch.sharedBytes = (tileQueries + blockKeys) * rowBytes(depth) + blockKeys * rowBytes(width);
+
+    // For 128 by 128 scores with 64 features, on a processor with two blocks to hide latency.
+    constexpr double kStep = 2.1;
+    double rounds = ceilDiv(likelyHeads * ceilDiv(likelyQueries, tileQueries), gpu.processors);
+    double steps = std::max(rounds, 2.0) * tileQueries * roundUp(meanKeys(tileQueries), blockKeys) /
+                   (128 * 128);
+    add(std::move(candidate), 2 + kStep * steps * (0.2 + 0.8 * (depth + width) / 128));
   }
 
   const AttentionProblem &problem;

@@ -1,21 +1,10 @@
-// What the attention kernels share: sizes, the meaning of masks, and the online softmax.
+// The online softmax of the attention kernels.
 //
 // Scores are scaled by log2(e), so that each weight takes one fused multiply-add and one `ex2`.
 
 #pragma once
 
 #include "Vec.cuh"
-
-struct AttentionSizes {
-  int batch, heads, keyHeads, queries, keys;
-
-  /// How many heads share a key head.
-  INLINE int group() const { return heads / keyHeads; }
-};
-
-struct NoMask {
-  INLINE f32 operator()(int, int, int, int) const { return 0; }
-};
 
 constexpr f32 kLog2e = 1.4426950408889634f;
 constexpr f32 kLowest = -3.4028234663852886e38f;
@@ -27,18 +16,6 @@ INLINE f32 fastExp2(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
   return power;
 }
-
-/// A mask's value in the units of scores. A finite value stays finite: a query whose keys all have
-/// the lowest float attends to them equally, as in eager, whereas minus infinity gives zeros.
-INLINE f32 toBias(f32 mask) {
-  const f32 bias = mask * kLog2e;
-  return bias < kLowest && mask >= kLowest ? kLowest : bias;
-}
-
-/// The bias at or below which a key's weight is exactly zero. Beside one key with an ordinary bias,
-/// a huge finite one is as good as minus infinity. Key 0 is the witness, as no causal mask hides
-/// it.
-INLINE f32 hidingBias(f32 biasOfKey0) { return biasOfKey0 > -1e20f ? -1e30f : minusInfinity(); }
 
 /// A row of a tensor-core result is spread over four adjacent lanes.
 INLINE f32 maxOverRow(f32 value) {
@@ -66,9 +43,33 @@ struct RunningSoftmax {
   }
 };
 
-/// The factor that normalizes weights with this sum. A query that sees no key gives zeros.
+/// The factor that normalizes weights with this sum. A query that sees no key gives zeros or, as
+/// zero times infinity, NaN.
+template <bool NanIfHidden>
 INLINE f32 normalizer(f32 sum) {
   f32 inverse;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(sum));
-  return sum == 0 ? 0 : inverse;
+  return sum == 0 && !NanIfHidden ? 0 : inverse;
+}
+
+// A warp's tensor-core result for 16 queries is the same for mma.sync and wgmma: a lane's element i
+// is in row lane / 4 + 8 * (i / 2 % 2) and column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
+
+/// The maxima of the lane's two rows, times a positive `scale`.
+template <int Count>
+INLINE Vec<f32, 2> rowMaxima(const f32 (&scores)[Count], f32 scale) {
+  f32 most[4];
+  FOR_LANES(i, Count) most[i % 4] = i < 4 ? scores[i] : fmaxf(most[i % 4], scores[i]);
+  return {maxOverRow(fmaxf(most[0], most[1])) * scale, maxOverRow(fmaxf(most[2], most[3])) * scale};
+}
+
+/// The weights of scores 2i and 2i + 1, as the A of the next product takes them. Adds them to the
+/// sums of `rows`, whose maxima have been raised.
+template <class T, int Count>
+INLINE u32 weighPair(const f32 (&scores)[Count], int i, f32 scale, RunningSoftmax (&rows)[2]) {
+  RunningSoftmax &row = rows[i % 2];
+  const f32 low = fastExp2(fmaf(scores[2 * i], scale, -row.max));
+  const f32 high = fastExp2(fmaf(scores[2 * i + 1], scale, -row.max));
+  row.sum += low + high;
+  return pack<T>(low, high);
 }

@@ -8,7 +8,10 @@
 
 #pragma once
 
+#include "AttentionMasks.cuh"
+#include "AttentionOperands.cuh"
 #include "AttentionSoftmax.cuh"
+#include "GemmOperands.cuh"
 #include "Hopper.cuh"
 
 struct DecodeAttentionConfig {
@@ -18,23 +21,7 @@ struct DecodeAttentionConfig {
   int chunkKeys; ///< A multiple of 16
   int warps;
   int cluster; ///< 1 before sm_90
-};
-
-/// [batch, head, position, feature], with contiguous features and rows aligned to 16 bytes.
-template <class T>
-struct HeadRows {
-  T *data;
-  i64 batchStride, headStride, positionStride;
-
-  INLINE T *row(int batch, int head, int position) const {
-    return data + batch * batchStride + head * headStride + position * positionStride;
-  }
-};
-
-template <class T>
-struct AttentionOperands {
-  HeadRows<const T> query, key, value;
-  HeadRows<T> out;
+  bool nanIfHidden = false;
 };
 
 template <class T, DecodeAttentionConfig Config, class Mask>
@@ -64,8 +51,9 @@ public:
     prefetchChunk(firstKey);
     if constexpr (kCluster > 1)
       waitCluster();
-    awaitPreviousKernel();
+    // Memory is idle for most of this kernel, so the next ones should be loading their weights.
     releaseNextKernel();
+    awaitPreviousKernel();
 
     attend(firstKey);
     __syncthreads();
@@ -110,19 +98,11 @@ private:
 
   /// d[h] += a[h] * b, where h is the half of a 16 x 16 A and of a 16 x 8 D.
   INLINE static void multiply(f32 (&d)[kHalves][2], const u32 (&a)[kHalves][2], u32 b0, u32 b1) {
-    f32 unused[2] = {};
-    f32(&lower)[2] = kHalves == 2 ? d[kHalves - 1] : unused;
-#define ATTENTION_MMA(type)                                                                        \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3},"              \
-      " {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                             \
-      : "+f"(d[0][0]), "+f"(d[0][1]), "+f"(lower[0]), "+f"(lower[1])                               \
-      : "r"(a[0][0]), "r"(kHalves == 2 ? a[kHalves - 1][0] : 0), "r"(a[0][1]),                     \
-        "r"(kHalves == 2 ? a[kHalves - 1][1] : 0), "r"(b0), "r"(b1))
-    if constexpr (isSame<T, bf16>)
-      ATTENTION_MMA("bf16");
-    else
-      ATTENTION_MMA("f16");
-#undef ATTENTION_MMA
+    f32 wholeD[4] = {};
+    u32 wholeA[4] = {};
+    FOR_LANES(h, kHalves) FOR_LANES(e, 2) wholeD[2 * h + e] = d[h][e], wholeA[2 * e + h] = a[h][e];
+    warpMma<T>(wholeD, wholeA, b0, b1);
+    FOR_LANES(h, kHalves) FOR_LANES(e, 2) d[h][e] = wholeD[2 * h + e];
   }
 
   struct Chunk {
@@ -324,7 +304,7 @@ private:
   }
 
   INLINE void finish(int row, int quad, Partial partial) const {
-    FOR_LANES(i, 4) partial.features[i] *= normalizer(partial.softmax.sum);
+    FOR_LANES(i, 4) partial.features[i] *= normalizer<Config.nanIfHidden>(partial.softmax.sum);
     if (firstRow + row < allRows())
       store(operands.out.row(batch, headOf(row), queryOf(row)) + 4 * quad,
             convert<T>(partial.features));

@@ -8,14 +8,10 @@
 
 #pragma once
 
+#include "AttentionMasks.cuh"
+#include "AttentionOperands.cuh"
 #include "AttentionSoftmax.cuh"
 #include "Hopper.cuh"
-
-enum class MaskKind {
-  None,
-  PerKey,  ///< The same for all queries; the producer evaluates it
-  PerScore ///< Consumers evaluate it
-};
 
 struct FusedAttentionConfig {
   int depth, width; ///< Rounded up to 16; TMA pads with zeros
@@ -25,6 +21,7 @@ struct FusedAttentionConfig {
   int blockKeys; ///< A multiple of 16
   int stages;    ///< Of keys, and of values
   int queryStages;
+  bool nanIfHidden = false;
 };
 
 /// Axes are [feature, position, head, batch]. Boxes are 64 features by a tile's queries, a block's
@@ -78,7 +75,7 @@ private:
 
   /// One block of keys against one tile of queries.
   struct alignas(16) Step {
-    /// The stream's last step is `End` alone. `Biased` steps come with a bias for each key.
+    /// The stream's last step is `End` alone. The mask adds zero to all but `Biased` steps.
     enum Flag { FirstOfTile = 1, Biased = 2, End = 4 };
 
     int batch, head, query, keyAndFlags;
@@ -130,42 +127,15 @@ private:
     return {int(head / sizes.heads), int(head % sizes.heads), query, Step::FirstOfTile};
   }
 
-  /// A per-key mask over one block, spread over the lanes of a warp.
-  struct KeyBiases {
-    static constexpr int kCount = (kKeys + 31) / 32;
-    f32 bias[kCount];
-
-    INLINE bool allAtMost(f32 limit) const {
-      bool all = true;
-      FOR_LANES(i, kCount) all &= bias[i] <= limit;
-      return __all_sync(~0u, all);
-    }
-
-    INLINE bool allZero() const {
-      bool all = true;
-      FOR_LANES(i, kCount) all &= bias[i] == 0;
-      return __all_sync(~0u, all);
-    }
-  };
-
-  INLINE KeyBiases evaluateMask(Step step) const {
-    KeyBiases block;
-    FOR_LANES(i, KeyBiases::kCount) {
-      const int key = step.key() + min(32 * i + lane, kKeys - 1);
-      block.bias[i] = toBias(mask(step.batch, step.head, 0, min(key, sizes.keys - 1)));
-    }
-    return block;
-  }
-
   /// Hands a step to the consumers, less the bytes still on their way.
   INLINE void publish(int stage, Step step, u32 bytes) const {
     *sharedPointer<Step>(stepSlot(stage)) = step;
     keysFull()[stage].arriveExpecting(bytes);
   }
 
-  INLINE void publishBiases(int stage, Step step, const KeyBiases &block) const {
+  INLINE void publishBiases(int stage, Step step, const KeyBiases<kKeys> &block) const {
     if (!block.allZero()) {
-      FOR_LANES(i, KeyBiases::kCount) {
+      FOR_LANES(i, KeyBiases<kKeys>::kCount) {
         if (32 * i + lane < kKeys)
           sharedPointer<f32>(biases(stage))[32 * i + lane] = block.bias[i];
       }
@@ -224,13 +194,23 @@ private:
         keysEmpty()[last % kStages].wait(last / kStages % 2);
 
       f32 hiding;
-      for (; step.key() < end; step.keyAndFlags = step.key() + kKeys) {
-        // A tile's first block is never skipped, so its loads need not wait for the mask.
-        KeyBiases block;
+      for (; step.key() < end; step.keyAndFlags += kKeys) {
+        // A per-key mask never skips a tile's first block, whose loads so need not wait for it.
+        KeyBiases<kKeys> block;
         if (kMask == MaskKind::PerKey && !step.is(Step::FirstOfTile)) {
-          block = evaluateMask(step);
+          block.evaluate(mask, sizes, step.batch, step.head, step.key());
           if (block.allAtMost(hiding))
             continue;
+        }
+        if constexpr (kMask == MaskKind::PerScore) {
+          // A tile needs one step, even if all is hidden.
+          const auto cover =
+              coverage<kQueries, kKeys>(mask, sizes, step.batch, step.query, step.key());
+          if (cover == Coverage::Hidden &&
+              (!step.is(Step::FirstOfTile) || step.key() + kKeys < end))
+            continue;
+          if (cover != Coverage::Clear)
+            step.keyAndFlags |= Step::Biased;
         }
         keysEmpty()[keyRing.stage].wait(keyRing.parity ^ 1);
         loadKeys(keyRing.stage, step, queryRing.stage);
@@ -238,14 +218,15 @@ private:
           loadValues(valueRing, step);
         if constexpr (kMask == MaskKind::PerKey) {
           if (step.is(Step::FirstOfTile)) {
-            block = evaluateMask(step);
-            hiding = hidingBias(__shfl_sync(~0u, block.bias[0], 0));
+            block.evaluate(mask, sizes, step.batch, step.head, step.key());
+            hiding = hidingBias(block.of(0, 0));
           }
           publishBiases(keyRing.stage, step, block);
         }
         if (steps > 1)
           loadValues(valueRing, previous);
         previous = step;
+        step.keyAndFlags = step.key();
         keyRing.advance();
         ++steps;
       }
@@ -267,7 +248,6 @@ private:
 
   //===--- The consumers ---===//
 
-  // Element i of an accumulator is in the thread's row i / 2 % 2; see HopperMma.cuh.
   using Scores = f32[kKeys / 2];
   using Weights = u32[kKeys / 4];
   using Output = f32[kWidth / 2];
@@ -307,68 +287,64 @@ private:
   /// Adds the mask and hides what is out of bounds. Returns the scale that is yet to be applied.
   INLINE f32 applyMasks(Scores &scores, Step step, int stage, int warp) const {
     const int firstKey = sizes.keys <= kKeys ? 0 : step.key(), column = 2 * (lane % 4);
-    const int firstQuery = step.query + 16 * warp, query = firstQuery + lane / 4;
+    const int firstQuery = step.query + 16 * warp;
     f32 pending = scale;
-    if constexpr (kMask == MaskKind::PerScore) {
-      FOR_LANES(i, kKeys / 2) {
-        const int row = max(0, min(query + i / 2 % 2 * 8, sizes.queries - 1));
-        int key = firstKey + i / 4 * 8 + column + i % 2;
-        if (sizes.keys % kKeys)
-          key = min(key, sizes.keys - 1);
-        scores[i] = fmaf(scores[i], scale, toBias(mask(step.batch, step.head, row, key)));
-      }
+    if (kMask == MaskKind::PerScore && step.is(Step::Biased)) {
+      addScoreMask(scores, scale, mask, sizes, step.batch, step.head, firstQuery, firstKey);
       pending = 1;
     } else if (kMask == MaskKind::PerKey && step.is(Step::Biased)) {
+      const f32 *own = sharedPointer<f32>(biases(stage) + 4 * column);
       FOR_LANES(j, kKeys / 8) {
-        const auto bias = load<2>(sharedPointer<f32>(biases(stage)) + 8 * j + column);
+        const auto bias = load<2>(own + 8 * j);
         FOR_LANES(i, 4) scores[4 * j + i] = fmaf(scores[4 * j + i], scale, bias[i % 2]);
       }
       pending = 1;
     }
-
-    const auto seenBy = [&](int query) {
-      return (kCausal ? min(sizes.keys, query + 1) : sizes.keys) - firstKey;
-    };
-    if ((kCausal || sizes.keys % kKeys) && seenBy(firstQuery) < kKeys) {
-      const int limit[2] = {seenBy(query) - column, seenBy(query + 8) - column};
-      FOR_LANES(i, kKeys / 2) {
-        // With static sizes, assigning would leave accumulators dead, and ptxas would then
-        // serialize the products.
-        if (i / 4 * 8 + i % 2 >= limit[i / 2 % 2])
-          scores[i] = kCausal ? minusInfinity() : scores[i] + minusInfinity();
-      }
-    }
+    hideOutOfBounds<kCausal>(scores, sizes, firstQuery, firstKey);
     return pending;
   }
 
-  INLINE Vec<f32, 2> rowMaxima(const Scores &scores, f32 pending) const {
-    f32 most[4];
-    FOR_LANES(i, kKeys / 2) most[i % 4] = i < 4 ? scores[i] : fmaxf(most[i % 4], scores[i]);
-    return {maxOverRow(fmaxf(most[0], most[1])) * pending,
-            maxOverRow(fmaxf(most[2], most[3])) * pending};
+  /// Raises the rows' maxima to cover these scores, and shrinks the output so far to match.
+  INLINE void raiseMaxima(const Scores &scores, f32 pending, RunningSoftmax (&rows)[2],
+                          Output &output) const {
+    const Vec<f32, 2> maxima = rowMaxima(scores, pending);
+    const f32 factor[2] = {rows[0].raise(maxima[0]), rows[1].raise(maxima[1])};
+    FOR_LANES(i, kWidth / 2) output[i] *= factor[i / 2 % 2];
   }
 
-  /// Turns scores into weights, and shrinks the output so far to match.
-  INLINE void exponentiate(const Scores &scores, f32 pending, Vec<f32, 2> maxima,
+  /// Turns scores into weights. A row's `max` only has to keep its weights in range, so the first
+  /// step's usually serves the whole tile, which saves a third of the instructions. If a weight
+  /// turns out too large, the step is done again, and `raising` holds for the rest of the tile.
+  INLINE void exponentiate(const Scores &scores, f32 pending, bool first, bool &raising,
                            RunningSoftmax (&rows)[2], Weights &weights, Output &output) const {
-    const f32 factor[2] = {rows[0].raise(maxima[0]), rows[1].raise(maxima[1])};
-    FOR_LANES(i, kKeys / 4) {
-      RunningSoftmax &row = rows[i % 2];
-      const f32 low = fastExp2(fmaf(scores[2 * i], pending, -row.max));
-      const f32 high = fastExp2(fmaf(scores[2 * i + 1], pending, -row.max));
-      row.sum += low + high;
-      weights[i] = pack<T>(low, high);
+    constexpr f32 kMostWeight = isSame<T, bf16> ? 0x1p30f : 0x1p15f;
+    Vec<f32, 2> sums;
+    if (first)
+      raising = false;
+    const auto weigh = [&] {
+      // Adding to minus zero costs nothing.
+      RunningSoftmax step[2] = {{rows[0].max, -0.f}, {rows[1].max, -0.f}};
+      FOR_LANES(i, kKeys / 4) weights[i] = weighPair<T>(scores, i, pending, step);
+      pinRegisters(weights);
+      sums = {step[0].sum, step[1].sum};
+    };
+    if (!first && !raising) {
+      weigh();
+      raising = __any_sync(~0u, fmaxf(sums[0], sums[1]) > kMostWeight);
     }
-    FOR_LANES(i, kWidth / 2) output[i] *= factor[i / 2 % 2];
-    pinRegisters(weights);
+    if (first || raising) {
+      raiseMaxima(scores, pending, rows, output);
+      weigh();
+    }
+    FOR_LANES(h, 2) rows[h].sum += sums[h];
     pinRegisters(output);
   }
 
   /// Each warp stores its 16 rows by itself, so a tile ends without a barrier.
   INLINE void storeOutput(const Output &output, const RunningSoftmax (&rows)[2], Step tile,
                           int warp) const {
-    const f32 factor[2] = {normalizer(sumOverRow(rows[0].sum)),
-                           normalizer(sumOverRow(rows[1].sum))};
+    const f32 factor[2] = {normalizer<Config.nanIfHidden>(sumOverRow(rows[0].sum)),
+                           normalizer<Config.nanIfHidden>(sumOverRow(rows[1].sum))};
     const int query = tile.query + 16 * warp;
 #pragma unroll
     for (int first = 0; first < kWidth; first += 64 * kSlabPanels) {
@@ -432,7 +408,8 @@ private:
     pinRegisters(scores);
     f32 pending = applyMasks(scores, step, 0, warp);
     release(keysEmpty()[0]);
-    exponentiate(scores, pending, rowMaxima(scores, pending), rows, weights, output);
+    bool raising;
+    exponentiate(scores, pending, true, raising, rows, weights, output);
 
     for (;;) {
       Ring<kStages> nextRing = ring;
@@ -443,7 +420,7 @@ private:
       if (next.is(Step::FirstOfTile))
         queryRing.advance();
 
-      Scores scores;
+      Scores scores; // If carried around the loop, ptxas may copy it and serialize the products
       awaitTurn(consumer);
       startScores(scores, queryTile(queryRing.stage) + ownQueries, keyTile(nextRing.stage));
       startOutput(output, weights, ring, !step.is(Step::FirstOfTile));
@@ -453,10 +430,6 @@ private:
       pinRegisters(scores);
       pending = applyMasks(scores, next, nextRing.stage, warp);
       release(keysEmpty()[nextRing.stage]);
-      Vec<f32, 2> maxima = rowMaxima(scores, pending);
-      pinRegisters(maxima.lanes);
-      // This returns at once, but its loop keeps ptxas from hoisting the wait above the maxima.
-      valuesFull()[ring.stage].wait(ring.parity);
 
       wgmmaWait<0>();
       pinRegisters(output);
@@ -466,7 +439,7 @@ private:
         storeOutput(output, rows, step, warp);
         rows[0] = rows[1] = {};
       }
-      exponentiate(scores, pending, maxima, rows, weights, output);
+      exponentiate(scores, pending, next.is(Step::FirstOfTile), raising, rows, weights, output);
       step = next;
       ring = nextRing;
     }
