@@ -40,11 +40,15 @@ double estimate(const GemmProblem &problem, const Gpu &gpu, const Schedule &sche
   // Every block reads all of A, through its processor's cache.
   const double rereads = 1 + 0.03 * sizes.m / schedule.groups;
   const double reduction = 0.01 * std::abs(schedule.warps - 8);
-  return kLaunch + reduction +
-         std::max(memoryMicroseconds(problem) * rereads, waves * rounds * kRoundLatency);
+  // Memory needs about sixteen warps on each processor to keep it busy. But a block that large
+  // keeps the next kernel out, for as long as it has rounds to go.
+  const double idle = std::max(0.0, 1 - blocks * schedule.warps / (15.0 * gpu.processors));
+  const double crowding = schedule.warps == 16 && rounds > 1 ? 0.05 : 0;
+  const double streaming = memoryMicroseconds(problem) * (rereads + 0.2 * idle + crowding);
+  return kLaunch + reduction + std::max(streaming, waves * rounds * kRoundLatency);
 }
 
-Candidate describe(const GemmProblem &problem, const Schedule &schedule) {
+Candidate describe(const GemmProblem &problem, const Gpu &gpu, const Schedule &schedule) {
   const DType dtype = problem.a.dtype;
   Candidate candidate;
   candidate.name = formatv("gemv_{0}_warps{1}", 8 * schedule.groups, schedule.warps);
@@ -61,11 +65,16 @@ Candidate describe(const GemmProblem &problem, const Schedule &schedule) {
     a = spellStridedOperand(problem, {problem.a, problem.m, problem.k});
   }
 
+  // The first wave of a large grid starts while the kernels ahead of it leave memory idle. A small
+  // grid starts sooner still, and would only take bandwidth from them.
+  const int wave = 2 * gpu.processors;
+  const int eagerBlocks = TypicalSizes(problem).n > 8 * schedule.groups * wave ? wave : 0;
+
   llvm::raw_string_ostream call(candidate.call);
   call << formatv("constexpr GemvSchedule schedule{{.rows = {0}, .groups = {1}, .warps = {2}, "
-                  ".loads = {3},\n    .constant = {4}};\n",
+                  ".loads = {3},\n    .constant = {4}, .eagerBlocks = {5}};\n",
                   schedule.rows, schedule.groups, schedule.warps, schedule.loads,
-                  problem.b.constant)
+                  problem.b.constant, eagerBlocks)
        << spellEpilogueForm(problem, 1)
        << formatv("gemv<{0}, {1}, schedule, form>({2},\n    {3},\n    {4}, epilogue);\n",
                   spell(dtype), spell(accumulatorType(dtype)), spellShape(problem), a,
@@ -97,7 +106,7 @@ void addGemvSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Es
       const int64_t each = llvm::divideCeil(chunks, warps);
       const int loads = llvm::divideCeil(each, llvm::divideCeil(each, most));
       const Schedule schedule{int(rows), groups, warps, loads};
-      to.push_back({describe(problem, schedule), estimate(problem, gpu, schedule)});
+      to.push_back({describe(problem, gpu, schedule), estimate(problem, gpu, schedule)});
     }
   }
 }

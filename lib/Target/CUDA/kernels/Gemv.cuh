@@ -15,6 +15,7 @@ struct GemvSchedule {
   int warps;
   int loads;             ///< For each group, that a thread has in flight
   bool constant = false; ///< B is a weight
+  int eagerBlocks = 0;   ///< These first blocks also bring a second round of a weight into L2
 };
 
 /// Sixteen bytes that are read once, and so leave the L1 cache to A.
@@ -118,7 +119,6 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
   using Sums = GemvSums<T, Acc, S.rows>;
   constexpr int kUnit = 16 / sizeof(T), kChunk = 4 * kUnit; // Of k, for a lane and for a warp
   constexpr int kRound = S.warps * S.loads * kChunk;
-  constexpr int kSmallGrid = 2112 / S.warps; // Sixteen warps on each of an H100's processors
   constexpr int kColumns = 8 * S.groups, kGroupStride = Form.paired ? 32 : 8;
   constexpr int kRunsInRow = (Form.paired ? 8 : kColumns) / Form.width;
   static_assert(S.rows * kRunsInRow <= 32 * S.warps && (!Form.paired || S.groups == 2));
@@ -151,11 +151,12 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
 
   if constexpr (S.constant) {
     loadWeights(0);
-    // A grid that starts all at once can ask for a second round, which waits in L2.
-    if (gridDim.x <= kSmallGrid) {
-      FOR_LANES(g, S.groups) FOR_LANES(i, S.loads) {
-        if (lane % 2 == 0 && firstK + kRound + i * kChunk < depth)
-          prefetchLine(columns[g] + kRound + i * kChunk);
+    if (blockIdx.x < S.eagerBlocks) {
+      // One lane asks for each line of 128 bytes.
+      FOR_LANES(g, S.groups) FOR_LANES(i, divideUp(S.loads, 8)) {
+        const int load = 8 * i + lane % 4 * 2, offset = kRound + load * kChunk - lane % 4 * kUnit;
+        if (load < S.loads && firstK + offset < depth)
+          prefetchLine(columns[g] + offset);
       }
     }
     awaitPreviousKernel();
