@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
+EXAMPLES = [*ROOT.glob("examples/*/*.c"), *ROOT.glob("examples/*/*.cpp")]
 TIDY = "clang-tidy-22"
 
 
@@ -59,11 +60,12 @@ def example_units() -> Iterator[Unit]:
     folder = BUILD / "lint"
     folder.mkdir(exist_ok=True)
     archive = ROOT / "examples" / "transformer" / "transformer.pt2"
-    for name in "transformer", "minilm":
+    for name in "transformer", "minilm", "smollm":
         library = folder / f"lib{name}.so"
         output_of(BUILD / "bin" / "ingot", "compile", archive, "-o", library, "--target", "cpu")
-    for source in ROOT.glob("examples/*/*.c"):
-        yield Unit(source, ("--", "-std=c99", f"-I{ROOT / 'include'}", f"-isystem{folder}"))
+    for source in EXAMPLES:
+        standard = "-std=c99" if source.suffix == ".c" else "-std=c++17"
+        yield Unit(source, ("--", standard, f"-I{ROOT / 'include'}", f"-isystem{folder}"))
 
 
 @functools.cache
@@ -103,7 +105,7 @@ def main() -> int:
         return any(path.is_relative_to(choice.resolve()) for choice in options.paths)
 
     units = list(built_units())
-    if any(map(chosen, ROOT.glob("examples/*/*.c"))):
+    if any(map(chosen, EXAMPLES)):
         units += example_units()
     units = [unit for unit in units if chosen(unit.source)]
     version = output_of(TIDY, "--version").splitlines()[0]

@@ -13,6 +13,7 @@ import signal
 import tempfile
 import time
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -42,6 +43,8 @@ def _child_main(job: Job, parent: Connection, scratch: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    # PyTorch warns about its own internals on every export, which would bury the results.
+    warnings.simplefilter("ignore")
     try:
         module, function = job.function.split(":")
         for update in getattr(importlib.import_module(module), function)(*job.arguments):
