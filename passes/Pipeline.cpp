@@ -29,6 +29,8 @@ void addPrimToKernel(OpPassManager &passes, bool fuse, std::optional<DType> half
     passes.addPass(createMergeProducts());
   }
   passes.addPass(createAssignLayouts());
+  if (fuse)
+    passes.addPass(createFoldScales());
   passes.addPass(createExpandComposites());
   if (fuse)
     passes.addPass(createConcatInPlace());

@@ -56,7 +56,8 @@ private:
     Expr rows = elementsOf(reduce), columns = shapeOf(reduce.getSource()).back();
     if (columns.range().max < 16)
       return false;
-    if (target.isGpu() && estimate(columns) >= 256 && estimate(rows) < 16384)
+    if (target.isGpu() && estimate(columns) >= 64 && estimate(rows) <= 16384 &&
+        64 * estimate(columns) >= estimate(rows))
       return true;
     // The largest operand decides: neighbouring threads should read neighbouring elements.
     int64_t largest = -1;

@@ -59,30 +59,28 @@ public:
 
 private:
   struct Contents {
-    SmallVector<Operation *> ops;
+    SetVector<Operation *> ops;
     SetVector<Value> inputs;
   };
 
   /// The members of a group and all that they recompute, less a scatter's destination.
   Contents contentsOf(const Group &group) {
-    SetVector<Operation *> ops;
-    ops.insert_range(group.members.keys());
-    auto operandsOf = [](Operation *op) {
-      return op->getOperands().drop_front(isa<ScatterOp>(op));
-    };
-    for (size_t i = 0; i < ops.size(); ++i)
-      for (Value operand : operandsOf(ops[i]))
-        if (!storage.isStored(operand))
-          ops.insert(operand.getDefiningOp());
-    Contents contents{llvm::to_vector(ops), {}};
-    llvm::sort(contents.ops, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-    for (Operation *op : contents.ops) {
+    // Operands first and not in program order, so that like layers give equal kernels.
+    Contents contents;
+    std::function<void(Operation *)> add = [&](Operation *op) {
+      if (contents.ops.contains(op))
+        return;
       if (auto scatter = dyn_cast<ScatterOp>(op))
         needed.insert(lookThroughReshapes(scatter.getDest()));
-      for (Value operand : operandsOf(op))
-        if (!ops.contains(operand.getDefiningOp()))
+      for (Value operand : op->getOperands().drop_front(isa<ScatterOp>(op))) {
+        if (!storage.isStored(operand))
+          add(operand.getDefiningOp());
+        else if (!group.members.contains(operand.getDefiningOp()))
           contents.inputs.insert(operand);
-    }
+      }
+      contents.ops.insert(op);
+    };
+    llvm::for_each(group.members.keys(), add);
     needed.insert_range(contents.inputs);
     return contents;
   }

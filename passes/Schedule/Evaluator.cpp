@@ -2,6 +2,8 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 
+#include "ingot/Support/Origin.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -27,6 +29,27 @@ bool endsInHalf(Operation *op) {
   });
 }
 
+/// Whether a cast between f32 and 16 bits is only how an operator computes, and not an operator
+/// that the model asked for. An epilogue has few instructions to spare for those.
+bool isIncidental(CastOp cast) {
+  DType from = dtypeOf(cast.getSource()), to = dtypeOf(cast);
+  if (computeType(from) != DType::F32 || computeType(to) != DType::F32 ||
+      isHalf(from) == isHalf(to))
+    return false;
+  SmallVector<Origin> origins = getOrigins(cast.getLoc());
+  auto sharesOrigin = [&](Operation *other) {
+    return other && !isa<CastOp, ViewOp>(other) && !origins.empty() &&
+           llvm::any_of(getOrigins(other->getLoc()),
+                        [&](const Origin &o) { return o.node == origins.back().node; });
+  };
+  if (isHalf(to))
+    return sharesOrigin(lookThroughReshapes(cast.getSource()).getDefiningOp());
+  return llvm::all_of(cast->getUsers(), [&](Operation *user) {
+    auto map = dyn_cast<MapOp>(user);
+    return map && !isDiscontinuous(map.getFn()) && sharesOrigin(user);
+  });
+}
+
 MapOp asLoneProduct(Value value) {
   auto map = value.getDefiningOp<MapOp>();
   return map && map.getFn() == Fn::Mul && value.hasOneUse() &&
@@ -36,6 +59,12 @@ MapOp asLoneProduct(Value value) {
 }
 
 } // namespace
+
+bool mayBeLoose(Operation *op) {
+  if (auto cast = dyn_cast<CastOp>(op))
+    return isIncidental(cast);
+  return isa<MapOp>(op) && endsInHalf(op);
+}
 
 Value Job::inputBuffer(Value argument) {
   return kernel.getBody()->getArgument(cast<BlockArgument>(argument).getArgNumber());
@@ -139,6 +168,8 @@ Value Evaluator::compute(Operation *op, Expr position) {
         return index(mapPosition(iota.getValue(), position, shapeOf(iota))[0]);
       })
       .Case([&](CastOp cast) {
+        if (job.fusion.getKind() == kernel::Kind::Gemm && isIncidental(cast))
+          return at(cast.getSource(), position);
         return arithmetic.cast(rounded(cast.getSource(), position), dtypeOf(cast.getSource()),
                                dtype);
       })

@@ -64,6 +64,9 @@ private:
   Job &job;
 };
 
+/// Whether the operator that `op` is part of lets it skip a rounding, or be approximate.
+bool mayBeLoose(mlir::Operation *op);
+
 /// Fills the job's kernel with its main loop.
 void buildMainLoop(Job &job);
 void buildGemm(Job &job);

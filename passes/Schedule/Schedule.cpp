@@ -119,8 +119,7 @@ private:
     for (Operation &op : fusion.getBody().front()) {
       add(op.getName());
       add(op.getAttrDictionary());
-      // The bounds of operators decide what may be approximate.
-      key.push_back(op.getPrevNode() && op.getPrevNode()->getLoc() == op.getLoc());
+      key.push_back(schedule::mayBeLoose(&op));
       if (isa<GatherOp, ScatterOp, AssertOp>(op))
         add(faultOf(&op));
       for (Value operand : op.getOperands())

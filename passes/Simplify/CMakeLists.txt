@@ -1,6 +1,6 @@
 ingot_library(IngotSimplify
   SOURCES AssignLayouts.cpp ConcatInPlace.cpp Convolution.cpp ExpandComposites.cpp Fold.cpp
-    LowerPrecision.cpp MergeProducts.cpp NarrowRows.cpp RefineAttention.cpp Sweep.cpp
+    FoldScales.cpp LowerPrecision.cpp MergeProducts.cpp NarrowRows.cpp RefineAttention.cpp Sort.cpp Sweep.cpp
   DEPENDS IngotPrim IngotTargetCUDA)
 ingot_tablegen(IngotSimplify ingot/Passes/Simplify.td
   Simplify.h.inc "-gen-pass-decls -name Simplify")

@@ -69,27 +69,6 @@ Tensor groupedMatmul(GroupedMatmulOp op, Tensor result) {
   return where(group < count, reduce(Combiner::Sum, products, {2}), 0);
 }
 
-/// An element's place is the number of elements that go before it. This is quadratic in the length
-/// of a row, and parallel throughout.
-Tensor argsort(ArgsortOp op, Tensor result) {
-  Tensor x = result.wrap(op.getSource());
-  auto index = [&](Sizes shape, size_t fromEnd) {
-    return iota(x.getBuilder(), shape, [&](Sizes at) { return at[at.size() - fromEnd]; });
-  };
-  auto less = [](Tensor a, Tensor b) {
-    return isFloat(a.dtype()) ? (a < b) | (ne(b, b) & eq(a, a)) : a < b;
-  };
-  Tensor mine = x.unsqueeze(-1), other = x.unsqueeze(-2);
-  if (op.getDescending())
-    std::swap(mine, other);
-  Tensor ahead = less(other, mine);
-  ahead = ahead | (~less(mine, other) & (index(ahead.shape(), 1) < index(ahead.shape(), 2)));
-  Tensor places = reduce(Combiner::Sum, ahead.to(DType::I32), {-1});
-  Tensor order = scatter(full(x.getBuilder(), x.shape(), DType::I64, 0), index(x.shape(), 1),
-                         [](Sizes at) { return sym::Shape(at); }, {-1}, {places});
-  return order.slice(-1, 0, result.size(-1));
-}
-
 /// Into how many parts to cut each row, so that a reduction of few rows fills the machine.
 int64_t partsFor(Tensor x, bool isStrided, Target target) {
   int64_t rows = estimate(sym::product(x.shape().drop_back())), length = estimate(x.size(-1));
@@ -152,7 +131,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
           .Case([&](GroupedMatmulOp op) {
             return cuda::hasMainLoop(op, target) ? Tensor() : groupedMatmul(op, result);
           })
-          .Case([&](ArgsortOp op) { return argsort(op, result); })
+          .Case([&](ArgsortOp op) { return expandArgsort(op, result); })
           .Case([&](ReduceOp op) { return splitReduction(op, result, target); })
           .Case([&](MatmulOp op) { return flattenBatch(op, result); })
           .Default(Tensor());

@@ -84,6 +84,12 @@ Tensor foldIndexArithmetic(MapOp map, Tensor result) {
   case Fn::Mul:
     value = *a * *b;
     break;
+  case Fn::Min:
+    value = sym::min(*a, *b);
+    break;
+  case Fn::Max:
+    value = sym::max(*a, *b);
+    break;
   case Fn::Eq:
     value = sym::isEqual(*a, *b);
     break;

@@ -30,12 +30,13 @@ bool isBlockedProjection(Operation *op) {
 Operation *soleUser(Value value) { return value.hasOneUse() ? *value.user_begin() : nullptr; }
 
 /// A copy, at the builder's place, of a tensor that `isWeight`.
-Tensor copyHere(ImplicitLocOpBuilder &builder, Value weight) {
-  Operation *op = weight.getDefiningOp();
-  IRMapping copies;
-  for (Value operand : op->getOperands())
-    copies.map(operand, copyHere(builder, operand).value());
-  return {builder, builder.clone(*op, copies)->getResult(0)};
+Tensor copyHere(ImplicitLocOpBuilder &builder, Value weight, IRMapping &copies) {
+  if (!copies.contains(weight)) {
+    for (Value operand : weight.getDefiningOp()->getOperands())
+      copyHere(builder, operand, copies);
+    builder.clone(*weight.getDefiningOp(), copies);
+  }
+  return {builder, copies.lookup(weight)};
 }
 
 /// The weight that the only user of a product adds to each row.
@@ -50,11 +51,12 @@ std::optional<Element> biasOf(Value product) {
 
 void mergeSiblings(ArrayRef<MatmulOp> siblings) {
   ImplicitLocOpBuilder builder(siblings.front()->getLoc(), siblings.front());
+  IRMapping copies;
   SmallVector<Value> olds;
   SmallVector<Tensor> weights;
   for (MatmulOp sibling : siblings) {
     builder.setLoc(mergeOrigins(builder.getLoc(), sibling.getLoc()));
-    weights.push_back(copyHere(builder, sibling.getRhs()));
+    weights.push_back(copyHere(builder, sibling.getRhs(), copies));
     olds.push_back(sibling);
   }
   Tensor merged = matmul({builder, siblings.front()->getOperand(0)}, concat(weights, 0));
@@ -68,7 +70,7 @@ void mergeSiblings(ArrayRef<MatmulOp> siblings) {
   if (llvm::all_of(olds, [](Value old) { return biasOf(old).has_value(); })) {
     auto biases = llvm::map_to_vector(olds, [&](Value old) {
       Element bias = biasOf(old).value_or(Element());
-      return copyHere(builder, bias.tensor).view(shapeOf(old)[1], [&](Sizes at) {
+      return copyHere(builder, bias.tensor, copies).view(shapeOf(old)[1], [&](Sizes at) {
         return sym::delinearize(applyMap(bias.position, {0, at[0]})[0], shapeOf(bias.tensor));
       });
     });

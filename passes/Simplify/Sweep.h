@@ -24,6 +24,8 @@ void sweep(mlir::ModuleOp module, Rule rule = nullptr);
 /// A convolution in the form that the target runs best, or nothing if it has that form.
 Tensor expandConvolution(ConvOp op, Tensor result, Target target);
 
+Tensor expandArgsort(ArgsortOp op, Tensor result);
+
 inline sym::Shape join(Sizes a, Sizes b) {
   return llvm::to_vector<4>(llvm::concat<const sym::Expr>(a, b));
 }

@@ -6,6 +6,7 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -54,6 +55,17 @@ DenseSet<Operation *> dependentsOf(Block &block, ValueRange arguments) {
 
 std::string list(ArrayRef<Expr> exprs) {
   return "[" + llvm::join(llvm::map_range(exprs, [](Expr e) { return e.str(); }), ", ") + "]";
+}
+
+/// For each element, roughly.
+int instructionsOf(Operation *op) {
+  StringRef dialect = op->getName().getDialectNamespace(), name = op->getName().stripDialect();
+  if ((dialect != "arith" && dialect != "math") || name == "constant" || name == "negf")
+    return 0;
+  auto flags = op->getAttrOfType<arith::FastMathFlagsAttr>("fastmath");
+  if (flags && flags.getValue() == arith::FastMathFlags::afn)
+    return name == "erf" ? 6 : name == "divf" ? 4 : 2;
+  return name == "divf" ? 10 : dialect == "math" && name != "fma" && name != "absf" ? 16 : 1;
 }
 
 class KernelEmitter {
@@ -231,8 +243,9 @@ private:
         stored += byteSize(dtypeIn(store.getValue()));
         problem.roundable &= dtypeIn(store.getValue()) == problem.a.dtype;
       }
-      StringRef dialect = op->getName().getDialectNamespace();
-      instructions += dialect == "math" ? 4 : dialect == "arith" && op->getNumOperands() > 0;
+      if (op->getNumResults() == 1 &&
+          (problem.width == 1 || isa<VectorType>(op->getResult(0).getType())))
+        instructions += instructionsOf(op);
     });
     // Of the branches that divide the columns among them, one runs.
     int64_t branches = llvm::count_if(

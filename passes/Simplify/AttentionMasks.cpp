@@ -1,0 +1,236 @@
+// What can be known about an attention's mask ahead of its kernel.
+
+#include "Attention.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Support/Origin.h"
+
+using namespace mlir;
+
+namespace ingot::prim {
+namespace {
+
+using sym::Expr;
+
+/// A mask's value below which a key has no weight, if its query also sees a key with mask 0.
+constexpr double kHuge = -1e30;
+
+/// A tensor that is one of two numbers, as `condition` holds or not.
+struct Choice {
+  Element condition;
+  double ifTrue, ifFalse;
+};
+
+/// Sees through a selection between numbers, and through the arithmetic that stands in for one,
+/// as in `(1 - keep.float()) * lowest`.
+std::optional<Choice> asChoice(Element element) {
+  auto [tensor, position] = lookThroughViews(element);
+  DType dtype = dtypeOf(tensor);
+  if (dtype == DType::Bool)
+    return Choice{{tensor, position}, 1, 0};
+  std::optional<Choice> choice;
+  if (auto cast = tensor.getDefiningOp<CastOp>()) {
+    choice = asChoice({cast.getSource(), position});
+  } else if (auto map = tensor.getDefiningOp<MapOp>(); map && map.getInputs().size() >= 2) {
+    std::optional<double> a = asNumber(map.getInputs().drop_back().back());
+    std::optional<double> b = asNumber(map.getInputs().back());
+    Fn fn = map.getFn();
+    if (fn == Fn::Select && a && b) {
+      choice = Choice{{map.getInputs()[0], position}, *a, *b};
+    } else if ((fn == Fn::Mul || fn == Fn::Add || fn == Fn::Sub) && (a || b)) {
+      choice = asChoice({map.getInputs()[a ? 1 : 0], position});
+      auto evaluate = [&](double x) {
+        double left = a.value_or(x), right = a ? x : *b;
+        return fn == Fn::Mul ? left * right : fn == Fn::Add ? left + right : left - right;
+      };
+      if (choice)
+        choice = Choice{choice->condition, evaluate(choice->ifTrue), evaluate(choice->ifFalse)};
+    }
+  }
+  // Only numbers that keep their meaning when they are rounded to the type, or overflow it.
+  auto survives = [&](double x) {
+    return x == 0 || x == 1 || (isFloat(dtype) && x == -INFINITY) ||
+           ((dtype == DType::F32 || dtype == DType::BF16) && x < kHuge &&
+            x >= (dtype == DType::F32 ? std::numeric_limits<float>::lowest() : -0x1.FEp127));
+  };
+  return choice && survives(choice->ifTrue) && survives(choice->ifFalse) ? choice : std::nullopt;
+}
+
+/// A bool element, or its negation.
+struct Literal {
+  Element element;
+  bool holds;
+
+  Tensor over(Tensor mask) const {
+    Tensor values = mask.wrap(element.tensor).view(mask.shape(), [&](Sizes) {
+      return sym::delinearize(element.position, shapeOf(element.tensor));
+    });
+    return holds ? values : ~values;
+  }
+};
+
+/// A mask that only hides keys, and adds nothing to the scores of the others.
+struct Visibility {
+  Literal seen;
+  /// Keys are hidden by a huge finite value, so a query that sees none weighs all alike.
+  bool finite;
+};
+
+std::optional<Visibility> asVisibility(Tensor mask) {
+  if (mask.dtype() == DType::Bool)
+    return Visibility{{genericElement(mask.value()), true}, false};
+  std::optional<Choice> choice = asChoice(genericElement(mask.value()));
+  if (!choice)
+    return std::nullopt;
+  auto [hidden, seen] = std::minmax(choice->ifTrue, choice->ifFalse);
+  if (seen != 0 || hidden >= kHuge)
+    return std::nullopt;
+  return Visibility{{choice->condition, choice->ifTrue == 0}, hidden != -INFINITY};
+}
+
+/// A bool mask as a conjunction, in the axis variables [batch, head, query, key].
+class MaskFactors {
+public:
+  explicit MaskFactors(Value mask) : loc(mask.getLoc()), at(axisVariables(shapeOf(mask))) {}
+
+  void add(Literal literal) {
+    Element element = lookThroughViews(literal.element);
+    auto map = element.tensor.getDefiningOp<MapOp>();
+    if (map && split(map, element.position, literal.holds))
+      loc = mergeOrigins(loc, map.getLoc());
+    else if (asNumber(element.tensor) != double(literal.holds))
+      others.push_back({element, literal.holds});
+  }
+
+  bool causal = false;
+  SmallVector<Literal> others;
+  Location loc; ///< The origins of what was looked through
+
+private:
+  /// Adds the factors of `map` or its negation, if it has simpler ones.
+  bool split(MapOp map, Expr position, bool holds) {
+    ValueRange inputs = map.getInputs();
+    auto addInput = [&](int i, bool inputHolds) { add({{inputs[i], position}, inputHolds}); };
+    switch (Fn fn = map.getFn()) {
+    case Fn::Not:
+      addInput(0, !holds);
+      return true;
+    case Fn::And:
+    case Fn::Or:
+      if (holds != (fn == Fn::And))
+        return false;
+      addInput(0, holds);
+      addInput(1, holds);
+      return true;
+    case Fn::Select:
+      // `tril` and `triu` select between their operand and false.
+      if (asNumber(inputs[2]) != 0 || (!holds && asNumber(inputs[1]) != 1))
+        return false;
+      addInput(0, holds);
+      if (holds)
+        addInput(1, true);
+      return true;
+    case Fn::Eq:
+    case Fn::Ne: {
+      std::optional<Choice> choice = asChoice({inputs[0], position});
+      if (!choice || asNumber(inputs[1]) != 0 || (choice->ifTrue == 0) == (choice->ifFalse == 0))
+        return false;
+      add({choice->condition, (choice->ifTrue == 0) == (holds == (fn == Fn::Eq))});
+      return true;
+    }
+    case Fn::Le:
+    case Fn::Lt:
+      if (!isCausal(map, position, holds))
+        return false;
+      for (Value input : inputs)
+        loc = mergeOrigins(loc, input.getLoc());
+      causal = true;
+      return true;
+    default:
+      return false;
+    }
+  }
+
+  bool isCausal(MapOp comparison, Expr position, bool holds) const {
+    std::optional<Expr> a = asExpr(comparison.getInputs()[0]);
+    std::optional<Expr> b = asExpr(comparison.getInputs()[1]);
+    if (!a || !b)
+      return false;
+    // The literal is true where the slack is not negative.
+    Expr slack = *b - *a - (comparison.getFn() == Fn::Lt ? 1 : 0);
+    return mapPosition(holds ? slack : -1 - slack, position, shapeOf(comparison))[0] ==
+           at[2] - at[3];
+  }
+
+  sym::Shape at;
+};
+
+/// Whether the element may change with `index`. Past a few operations, it is assumed to.
+bool variesWith(Element element, Expr index, int depth = 12) {
+  auto [tensor, position] = lookThroughViews(element);
+  Operation *op = tensor.getDefiningOp();
+  if (!position.mentions(index) || asNumber(tensor))
+    return false;
+  if (std::optional<Expr> value = asExpr(tensor))
+    return mapPosition(*value, position, shapeOf(tensor))[0].mentions(index);
+  if (depth == 0 || !isa_and_nonnull<MapOp, CastOp>(op))
+    return true;
+  return llvm::any_of(op->getOperands(), [&](Value operand) {
+    return variesWith({operand, position}, index, depth - 1);
+  });
+}
+
+} // namespace
+
+bool extractCausal(Tensor &mask) {
+  std::optional<Visibility> visibility = asVisibility(mask);
+  if (!visibility)
+    return false;
+  MaskFactors factors(mask.value());
+  factors.add(visibility->seen);
+  // A finite value hides a key only in a row that sees some other key.
+  if (!factors.causal || (visibility->finite && !factors.others.empty()))
+    return false;
+  ImplicitLocOpBuilder &builder = mask.getBuilder();
+  builder.setLoc(mergeOrigins(builder.getLoc(), factors.loc));
+  Tensor rest;
+  for (const Literal &factor : factors.others)
+    rest = rest ? rest & factor.over(mask) : factor.over(mask);
+  mask = rest;
+  return true;
+}
+
+Tensor summarizeMask(Tensor mask, bool causal) {
+  constexpr int64_t kCell = 64, kFewestQueries = 512;
+  sym::Shape at = axisVariables(mask.shape());
+  Expr queries = mask.size(2), keys = mask.size(3);
+  std::optional<Visibility> visibility = asVisibility(mask);
+  if (!visibility || (visibility->finite && causal) ||
+      std::min(queries.range().max, keys.range().max) < kFewestQueries)
+    return {};
+  auto varies = [&](int axis) { return variesWith(visibility->seen.element, at[axis]); };
+  if (varies(1) || !varies(2))
+    return {};
+
+  Tensor seen = visibility->seen.over(mask).select(1, 0);
+  if (!varies(0))
+    seen = seen.slice(0, 0, sym::min(seen.size(0), 1));
+  Tensor weighed = seen;
+  if (visibility->finite)
+    weighed = seen | eq(reduce(Combiner::Max, seen.to(DType::I32), {2}, /*keepAxes=*/true), 0);
+
+  sym::Shape cells{seen.size(0), sym::ceilDiv(queries, kCell), sym::ceilDiv(keys, kCell)};
+  auto overCells = [&](Combiner combiner, Tensor scores) {
+    // A cell that reaches past the end repeats the last query or key.
+    auto source = [&](Sizes i) {
+      return sym::Shape{i[0], sym::min(kCell * i[1] + i[3], queries - 1),
+                        sym::min(kCell * i[2] + i[4], keys - 1)};
+    };
+    Tensor split = scores.view({cells[0], cells[1], cells[2], kCell, kCell}, source);
+    return reduce(combiner, split.to(DType::I32), {3, 4});
+  };
+  Tensor coverage = overCells(Combiner::Max, weighed) + overCells(Combiner::Min, seen);
+  return coverage.to(DType::U8).expand({mask.size(0), cells[1], cells[2]});
+}
+
+} // namespace ingot::prim
