@@ -6,7 +6,7 @@ import torch
 from bench import workloads
 from bench.modes import SUITE, WORKLOADS
 
-# The mixture of experts needs a grouped matrix product, which ingot does not have.
+# The mixture of experts is left out: in float32 it exports a custom operator of transformers.
 NAMES = [name for name in SUITE if name != "moe_prefill"]
 
 
