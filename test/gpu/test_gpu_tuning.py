@@ -1,7 +1,9 @@
 """Every candidate schedule at awkward sizes, and tuning on a real GPU."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +11,9 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import ingot
+from bench.accuracy import Mismatch, compare
 from harness import Call, Compiled, run_ingot
+from oracle import run_eager, run_wide
 
 BF16 = torch.bfloat16
 # One, primes, and each tile size less and plus one.
@@ -48,6 +52,16 @@ def draw(size: int) -> tuple[torch.Tensor, ...]:
     return *rows, *heads, half(127, 2056), half(1, 1032), half(1, 8, 1, 64)
 
 
+@pytest.fixture
+def one_thread():
+    """PyTorch's threads spin as they wait, which is very slow beside a dozen compilers."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("one_thread")
 def test_every_candidate(check, tmp_path):
     model, size = Problems(), Dim("size", min=1, max=4096)
     dynamic = [{0: size}] * 3 + [{2: size}] * 3 + [None] * 3
@@ -57,24 +71,32 @@ def test_every_candidate(check, tmp_path):
     assert len(offered) == 7
     check.require_device()
 
-    def force(rank: int) -> tuple[Compiled, list[dict[str, str]]]:
-        choices = [
-            {"target": check.target, "problem": problem, "schedule": schedules[rank]}
-            for problem, schedules in offered.items()
-            if rank < len(schedules)
-        ]
+    def force(rank: int) -> tuple[Path, list[str]]:
+        """Compiles each problem's candidate of this rank, or else its last."""
+        chosen = {problem: names[min(rank, len(names) - 1)] for problem, names in offered.items()}
+        choices = [{"target": check.target, "problem": p, "schedule": s} for p, s in chosen.items()]
         file, library = tmp_path / f"{rank}.json", tmp_path / f"librank{rank}.so"
         file.write_text(json.dumps({"format": 1, "choices": choices}))
-        run_ingot("compile", archive, "-o", library, "--target", check.target, "--tuning", file)
-        return Compiled(archive, library, check.target, ()), choices
+        options = "--target", check.target, "--tuning", file, "-j", 2
+        run_ingot("compile", archive, "-o", library, *options)
+        return library, list(chosen.values())
 
-    calls, failures = [Call(draw(size)) for size in SIZES], []
-    with ThreadPoolExecutor() as pool:
-        for compiled, choices in pool.map(force, range(max(map(len, offered.values())))):
-            try:
-                check.compare(compiled, model, calls)
-            except pytest.fail.Exception as failure:
-                failures.append(f"with {[choice['schedule'] for choice in choices]}:\n{failure}")
+    failures = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        libraries = pool.map(force, range(max(map(len, offered.values()))))
+        calls = [Call(draw(size)) for size in SIZES]
+        references = list(zip(run_eager(model, calls), run_wide(model, calls), strict=True))
+        for library, schedules in libraries:
+            print(*schedules, flush=True)  # Names the suspects if a kernel hangs or crashes.
+            loaded = ingot.load(library)
+            for size, call, (eager, wide) in zip(SIZES, calls, references, strict=True):
+                for name, actual in loaded(*(x.cuda() for x in call.args)).items():
+                    try:
+                        compare(name, actual, eager.outputs[name], wide.outputs[name])
+                    except Mismatch as mismatch:
+                        failures.append(f"size {size} with {schedules}: {mismatch}")
+                    # The next library gets this memory, and must not find the answer in it.
+                    actual.copy_(torch.full(actual.shape, torch.nan, dtype=actual.dtype))
     assert not failures, "\n".join(failures)
 
 

@@ -115,6 +115,8 @@ std::array<std::string, 3> listLazyInputs() {
   std::string options, names, texts;
   for (const char *option : kOptions)
     options += option + std::string(1, '\0');
+  // A lazy library has a cache of its own, and needs no copies in the driver's.
+  options += std::string("-no-cache") + '\0';
   for (const EmbeddedFile *file = ingotCudaHeaders; file->name; ++file) {
     names += file->name + std::string(1, '\0');
     texts += file->contents().str() + '\0';
