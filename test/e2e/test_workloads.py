@@ -6,12 +6,12 @@ import torch
 from bench import workloads
 from bench.modes import SUITE, WORKLOADS
 
-# The mixture of experts is left out: in float32 it exports a custom operator of transformers.
-NAMES = [name for name in SUITE if name != "moe_prefill"]
+# Eager has no grouped product in float64, so the float32 mixture of experts lacks a reference.
+CASES = [(name, dtype) for name in SUITE for dtype in ("float32", "bfloat16")]
+CASES.remove(("moe_prefill", "float32"))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_tiny_workload(check, name, dtype):
     case = workloads.build(name, tiny=True, dtype=getattr(torch, dtype))
     calls = [case.draw() for _ in range(3)]

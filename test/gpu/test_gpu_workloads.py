@@ -1,5 +1,19 @@
-"""The tiny workloads again, collected here so that they get this folder's target."""
+"""Tests of test/e2e again, collected here so that they get this folder's target."""
 
+from test_products import (
+    test_a_convolution_of_any_picture,
+    test_convolutions,
+    test_groups_of_any_size,
+    test_transposes_and_reductions_of_few_rows,
+)
+from test_sorting import test_ties_keep_their_order_across_merges
 from test_workloads import test_tiny_workload
 
-__all__ = ["test_tiny_workload"]
+__all__ = [
+    "test_a_convolution_of_any_picture",
+    "test_convolutions",
+    "test_groups_of_any_size",
+    "test_ties_keep_their_order_across_merges",
+    "test_tiny_workload",
+    "test_transposes_and_reductions_of_few_rows",
+]
