@@ -20,7 +20,5 @@ foreach(directory IN ITEMS
     lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link
     passes/Functionalize passes/Decompose passes/Simplify passes/Partition passes/Schedule
     passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
-    add_subdirectory(${directory})
-  endif()
+  add_subdirectory(${directory})
 endforeach()

@@ -35,10 +35,10 @@ public:
       if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
         home = candidate;
     // Scalar bookkeeping rides on any small kernel.
-    for (const auto &candidate : llvm::reverse(order))
-      if (!home && fuse && elementsOf(op) == 1 && isSmall(*candidate) &&
-          tryJoin(op, alone, *candidate, latestFirst))
-        home = candidate.get();
+    for (size_t place = order.size(); !home && fuse && elementsOf(op) == 1 && place-- > 0;)
+      if (Group *host = order[place].get();
+          isSmall(*host) && tryJoin(op, alone, *host, latestFirst))
+        home = host;
     if (!home) {
       alone.place = order.size();
       home = order.emplace_back(std::make_unique<Group>(std::move(alone))).get();

@@ -62,7 +62,7 @@ public:
           arithmetic.isBelow(place, index(blocks)),
           [&] { storeSpan(results, begin, count, local); }, true);
     }
-    kernel::YieldOp::create(builder, ValueRange());
+    finish();
   }
 
 private:
@@ -161,7 +161,7 @@ void buildAttention(Job &job) {
         {bias, arithmetic.constant(DType::F32, 0), arithmetic.constant(DType::F32, -INFINITY)});
   else
     bias = arithmetic.cast(bias, dtypeOf(mask), DType::F32);
-  kernel::YieldOp::create(evaluator.builder, bias);
+  evaluator.finish(bias);
 }
 
 } // namespace ingot::schedule

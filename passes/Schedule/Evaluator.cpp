@@ -251,19 +251,21 @@ Value Evaluator::computeGather(GatherOp gather, Expr position) {
 
   ArrayRef<Expr> shape = shapeOf(gather.getSource());
   Value inRange = areWithin(chosen, gather.getAxes(), shape);
+  finallyWhen(arithmetic.apply(Fn::Not, DType::Bool, inRange),
+              [this, gather] { reportFault(gather); });
+  auto read = [&] {
+    sym::Shape indices = mapPosition(gather.getMap(), position, shapeOf(gather));
+    for (auto [value, axis] : llvm::zip(chosen, gather.getAxes()))
+      indices[axis] =
+          bind(arithmetic.apply(Fn::Select, DType::I64, {inRange, value, index(0)}), shape[axis]);
+    return at(gather.getSource(), sym::linearize(indices, shape));
+  };
+  // A bad index reads the first element instead, which needs no branch where there is one.
+  if (typeOf(gather.getSource()).getNumElements().range().min > 0)
+    return read();
   DType dtype = dtypeOf(gather);
-  return choose(
-      inRange, Arithmetic::withLanes(registerType(builder.getContext(), dtype), lanesAt(position)),
-      [&] {
-        sym::Shape indices = mapPosition(gather.getMap(), position, shapeOf(gather));
-        for (auto [value, axis] : llvm::zip(chosen, gather.getAxes()))
-          indices[axis] = bind(value, shape[axis]);
-        return at(gather.getSource(), sym::linearize(indices, shape));
-      },
-      [&] {
-        reportFault(gather);
-        return arithmetic.constant(dtype, 0);
-      });
+  Type type = Arithmetic::withLanes(registerType(builder.getContext(), dtype), lanesAt(position));
+  return choose(inRange, type, read, [&] { return arithmetic.constant(dtype, 0); });
 }
 
 bool Evaluator::lanesAgree(ArrayRef<Expr> indices, ArrayRef<Expr> shape) const {

@@ -88,6 +88,7 @@ void Loops::inside(Block &block, Escapes escapes, function_ref<Value()> body) {
   block.clear();
   builder.setInsertionPointToEnd(&block);
   Value result = body();
+  runDeferred();
   scf::YieldOp::create(builder, result ? ValueRange(result) : ValueRange());
 }
 
@@ -124,6 +125,20 @@ void Loops::when(Value condition, function_ref<void()> body, bool loadsAreSafe) 
     body();
     return Value();
   });
+}
+
+void Loops::finallyWhen(Value condition, std::function<void()> body) {
+  current->deferred.emplace_back(condition, std::move(body));
+}
+
+void Loops::runDeferred() {
+  for (const auto &[condition, body] : std::exchange(current->deferred, {}))
+    when(condition, body);
+}
+
+void Loops::finish(ValueRange results) {
+  runDeferred();
+  kernel::YieldOp::create(builder, results);
 }
 
 Value Loops::once(Value key, Expr position, function_ref<Value()> compute, bool isLoad) {

@@ -35,6 +35,12 @@ public:
   /// If `loadsAreSafe`, the loads of `body` may be done whether or not the condition holds.
   void when(mlir::Value condition, llvm::function_ref<void()> body, bool loadsAreSafe = false);
 
+  /// Like `when`, but after all else in the present loop or branch, so that it keeps no load
+  /// waiting.
+  void finallyWhen(mlir::Value condition, std::function<void()> body);
+  /// Ends the block that the constructor was given.
+  void finish(mlir::ValueRange results = {});
+
   /// What `compute` gives for (`key`, `position`). It runs at most once where that is in sight, and
   /// outside the loops that the position does not depend on.
   mlir::Value once(mlir::Value key, sym::Expr position, llvm::function_ref<mlir::Value()> compute,
@@ -56,9 +62,11 @@ private:
     Escapes escapes = Escapes::Nothing;
     llvm::DenseMap<std::pair<mlir::Value, sym::Expr>, mlir::Value> known;
     llvm::SmallVector<sym::Expr> variables;
+    llvm::SmallVector<std::pair<mlir::Value, std::function<void()>>, 0> deferred;
   };
 
   void inside(mlir::Block &block, Escapes escapes, llvm::function_ref<mlir::Value()> body);
+  void runDeferred();
   bool isVectorAccess(sym::Expr position) const;
 
   sym::Expr laneVariable;

@@ -19,7 +19,7 @@ class Tasks : public Evaluator {
 public:
   Tasks(Job &job, Expr count, int64_t team, Expr work, int64_t width)
       : Tasks(job, makeBody(job, count, team, work), count, team, width) {}
-  ~Tasks() { kernel::YieldOp::create(builder, ValueRange()); }
+  ~Tasks() { finish(); }
 
   Expr task, member;
 
