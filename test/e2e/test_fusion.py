@@ -143,6 +143,50 @@ def test_siblings_whose_weights_reuse_their_own_steps(check):
     check(Stateful(program, weight=whole(64, 8).sign()), whole(5, 8), exact=True)
 
 
+def test_scales_of_a_products_columns(check):
+    def program(self, x, image):
+        def project(k):
+            return functional.linear(x + k, self.weight, self.bias)
+
+        self.state.neg_()
+        shared = project(0)
+        features = functional.conv2d(image, self.filter, self.bias, groups=2)
+        return {
+            "twice": (project(1) * self.scale + self.bias) * self.scale,
+            "shared": (shared * self.scale, shared + 1),
+            "by row": project(2) * self.scale[:, None],
+            "transposed": project(3).t() * self.scale,
+            "regrouped": project(4).view(16, 4) * self.scale[:4],
+            "state": project(5) * self.state,
+            "truncated": (project(6) / 2).int().float() * self.scale,
+            "channels": features * self.scale[:, None, None],
+        }
+
+    vectors = {name: whole(8) for name in ("bias", "scale", "state")}
+    module = Stateful(program, weight=whole(8, 8), filter=whole(8, 2, 3, 3), **vectors)
+    inputs = whole(8, 8), whole(2, 4, 10, 10)
+    check(module, *inputs, also=[inputs], exact=True)
+
+
+def test_a_scale_does_not_cross_a_rounding_that_the_model_asks_for(check):
+    def program(self, x):
+        return (x @ self.weight).bfloat16().float() * self.scale
+
+    check(Stateful(program, weight=whole(8, 8), scale=whole(8)), whole(4, 8) * 257, exact=True)
+
+
+def test_a_scale_of_a_product_that_cancels(check):
+    """As when a filter finds edges in a bright picture. Rounding its weights would unbalance it."""
+
+    def program(self, x):
+        return x @ self.weight * self.scale
+
+    weight = whole(8, 16)
+    weight[0] -= weight.sum(0)
+    module = Stateful(program, weight=weight, scale=torch.rand(16) + 0.5).bfloat16()
+    check(module, (whole(32, 8) + 100).bfloat16())
+
+
 def test_epilogues_that_scatter(check):
     def program(self, x, w, at):
         self.cache.index_copy_(0, at, x @ w[0])
@@ -480,6 +524,14 @@ def test_a_fused_index_is_still_checked(check):
             with pytest.raises(ingot.FaultError, match="index out of range"):
                 model(*(x.to(check.device) for x in (whole(16, 16), *indices)))
                 model.synchronize()
+
+
+def test_an_index_into_an_empty_table(check):
+    shapes, at = ({0: Dim("rows", min=0)}, None), torch.tensor([0, 1])
+    model = check.load(check(lambda table, at: table[at], whole(3, 8), at, dynamic_shapes=shapes))
+    with pytest.raises(ingot.FaultError, match="index out of range"):
+        model(whole(0, 8).to(check.device), at.to(check.device))
+        model.synchronize()
 
 
 # ---- Numbers ----

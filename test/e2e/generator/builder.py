@@ -138,7 +138,14 @@ class Builder:
 
     def finish(self) -> Program:
         read = {name for step in self.steps for name in step.reads}
-        outputs = [n for n in self.values if (n not in read and n[0] == "v") or self.chance(0.08)]
+        first = self._calls[0]
+        bases = {
+            next(name for name in first.runs[0] if shares_memory(first[name], first[step.name]))
+            for step in self.steps
+            if step.writes
+        }
+        unseen = {step.name for step in self.steps} - (read - bases)
+        outputs = [name for name in self.values if name in unseen or self.chance(0.08)]
         return Program(self.seed, tuple(self.sources), tuple(self.steps), tuple(outputs)).pruned()
 
     def _add(self, source: Source) -> str:

@@ -308,7 +308,7 @@ def scatter(b: Builder) -> None:
 def activations(b: Builder) -> str:
     if b.chance(0.5):
         return b.pick(lambda n: b.dtype(n).is_floating_point and 0 < len(b.shape(n)) < 4)
-    return b.source((*static(2)[: b.chance(0.3)], b.rows(), *static(b.size())), b.float)
+    return b.source((*static(2)[: b.chance(0.3)], b.rows(), *static(b.size())), b.float, 0.1)
 
 
 def projected(b: Builder, x: str, columns: int) -> str:
@@ -327,6 +327,8 @@ def blocks(b: Builder) -> int:
 @move(5)
 def epilogue(b: Builder) -> None:
     y = projected(b, activations(b), b.size() if b.chance(0.6) else blocks(b))
+    if b.chance(0.3):
+        y = b.emit(f"{y} * {b.source(b.shape(y)[-1:], b.dtype(y), buffers=0.8)}")
     for _ in range(b.random.randrange(4)):
         y = elementwise(b, viewed(b, y) if b.chance(0.3) else y)
 
@@ -386,7 +388,7 @@ def stored_product(b: Builder) -> None:
 def few_rows(b: Builder) -> None:
     """A norm and a projection, of which there are few rows or few are wanted."""
     rows = b.rows() if b.chance(0.5) else static(b.random.randint(1, 4))[0]
-    x = b.source((*static(2)[: b.chance(0.5)], rows, *static(blocks(b))), b.float)
+    x = b.source((*static(2)[: b.chance(0.5)], rows, *static(blocks(b))), b.float, 0.1)
     x = b.emit(f"{x} - {b.emit(f'{x}.amax(-1, keepdim=True)')}")
     y = elementwise(b, projected(b, x, blocks(b)))
     b.emit(y + b.random.choice(["[..., -1, :]", "[..., :1, :]", "[..., ::3, :]", "[0]", " + 1"]))
@@ -432,7 +434,7 @@ def rotary(b: Builder) -> None:
 @move(2)
 def attend(b: Builder) -> None:
     heads, depth = b.random.choice([1, 2, 4]), b.random.choice([8, 16, 64, 64, 128])
-    x = b.source((*static(b.random.randint(1, 2)), b.rows(), *static(8)), b.float)
+    x = b.source((*static(b.random.randint(1, 2)), b.rows(), *static(8)), b.float, 0.1)
     q, k, v = (
         b.emit(f"{projected(b, x, count * depth)}.unflatten(-1, (-1, {depth})).transpose(1, 2)")
         for count in [heads, *[b.random.choice([1, heads])] * 2]
@@ -446,15 +448,19 @@ def convolve(b: Builder) -> None:
     if b.chance(0.5):
         x = b.pick(lambda name: len(b.shape(name)) in (3, 4) and is_static(b.shape(name)[1]))
     else:
-        x = b.source((b.rows(), *static(*b.random.choices([1, 3, 4, 8, 9], k=3))), b.float)
+        sizes = b.random.choice([1, 3, 4, 16, 64]), *b.random.choices([1, 4, 8, 9], k=2)
+        x = b.source((b.rows(), *static(*sizes[: b.random.choice([2, 3, 3])])), b.float, 0.1)
     x = _as_float(b, x)
     spatial, channels = len(b.shape(x)) - 2, b.shape(x)[1][0]
-    window, stride = b.random.randint(1, 3), b.random.randint(1, 2)
+    window, stride = b.random.choice([1, 2, 3, 3, 5]), b.random.randint(1, 2)
     padding = b.random.randint(0, window // 2)
     if b.chance(0.25):
         b.emit(f"F.max_pool{spatial}d({x}, {window}, {stride}, {padding})")
         return
-    groups = b.random.choice([1, 1, max(channels, 1)])
-    features = groups * b.random.choice([1, 2, 8])
-    weight = b.source(static(features, channels // groups, *[window] * spatial), b.dtype(x))
-    b.emit(f"F.conv{spatial}d({x}, {weight}, None, {stride}, {padding}, 1, {groups})")
+    groups = b.random.choice([1, 1, 1, 2, max(channels, 1)])
+    features = groups * b.random.choice([1, 2, 8, 16])
+    weight = b.source(static(features, channels // groups, *[window] * spatial), b.dtype(x), 0.8)
+    dilation = b.random.choice([1, 1, 1, 2])
+    y = b.emit(f"F.conv{spatial}d({x}, {weight}, None, {stride}, {padding}, {dilation}, {groups})")
+    if b.chance(0.5):
+        elementwise(b, y)

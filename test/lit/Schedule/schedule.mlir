@@ -117,9 +117,9 @@ module attributes {ingot.target = "sm_90a"} {
 // CHECK: kernel.call {{.*}} {faults
 // CHECK: kernel.call {{.*}} {faults
 // CHECK: %[[VALID:.*]] = arith.cmpi ult
-// CHECK: scf.if %[[VALID]]
-// CHECK: kernel.load %arg0
-// CHECK: } else {
+// CHECK: %[[SAFE:.*]] = arith.select %[[VALID]]
+// CHECK: kernel.load %arg0[%[[SAFE]]]
+// CHECK: scf.if
 // CHECK-NEXT: %[[CODE:.*]] = arith.constant 1 : i32
 // CHECK: kernel.store %[[CODE]], %arg3
 // CHECK: kernel.func
