@@ -185,3 +185,13 @@ TEST_CASE("convolutions get im2col maps where TMA can step through them") {
   for (const GemmProblem &problem : {convolution(56, 3, 7, 2, 3), convolution(224, 64, 16, 16, 0)})
     CHECK(best(problem).header == "TiledGemm.cuh");
 }
+
+TEST_CASE("no epilogue is so costly that a large product leaves the large tiles") {
+  GemmProblem problem = linear(100352, 256, 64);
+  problem.fetchedBytes = 2;
+  problem.epilogueCost = GENERATE(0, 5, 30, 200);
+  const Candidate candidate = best(problem);
+  INFO(candidate.name);
+  REQUIRE(candidate.header == "HopperGemm.cuh");
+  CHECK(candidate.launch.tensorMaps[0].box[1] * candidate.launch.tensorMaps[1].box[1] >= 64 * 64);
+}

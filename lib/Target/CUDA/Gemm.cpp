@@ -157,7 +157,14 @@ std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu
     gemm::addGemvSchedules(problem, gpu, estimates);
   if (!problem.prologue) {
     gemm::addHopperSchedules(problem, gpu, estimates);
+    // The tiled kernel has not beaten another on any problem measured, so it comes after them.
+    const size_t others = estimates.size();
     gemm::addTiledSchedules(problem, gpu, estimates);
+    double slowest = 0;
+    for (size_t i = 0; i < others; ++i)
+      slowest = std::max(slowest, estimates[i].microseconds);
+    for (gemm::Estimate &tiled : llvm::drop_begin(estimates, others))
+      tiled.microseconds += slowest;
   }
   llvm::sort(estimates, [](const gemm::Estimate &a, const gemm::Estimate &b) {
     return std::tie(a.microseconds, a.candidate.name) < std::tie(b.microseconds, b.candidate.name);

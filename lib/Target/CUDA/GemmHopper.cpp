@@ -15,28 +15,29 @@ namespace ingot::cuda::gemm {
 namespace {
 
 constexpr int kSharedBytes = 227 * 1024;
+constexpr double kCachedBytes = 20e6; ///< What L2 keeps of a tensor from one kernel to the next
 constexpr int kFewestStages = 3, kMostStages = 16;
 
 /// The cost model's constants, in microseconds.
 namespace cost {
-constexpr double kLaunch = 1.09;
-constexpr double kBlock = 2.34e-3; ///< For each block of a wave, which the next kernel waits behind
+constexpr double kLaunch = 1.14;
+constexpr double kBlock = 1e-3; ///< For each block of a wave, which the next kernel waits behind
 constexpr double kCluster = 0.3;
-constexpr double kRestart = 0.34; ///< Between waves that are not persistent
+constexpr double kRestart = 0.39; ///< Between waves that are not persistent
 
 // For one layer.
-constexpr double kProduct = 1.82e-5; ///< For each element of the tile
-constexpr double kRow = 4.14e-4;     ///< For each row of a box, in one processor's TMA
-constexpr double kPatchRow = 2e-4;   ///< More, for each row of an im2col box
-constexpr double kL2Row = 9.54e-6;   ///< For each row that any processor loads
-constexpr double kStep = 0.114;      ///< The least that a step takes, with all its layers
+constexpr double kProduct = 1.81e-5;  ///< For each element of the tile
+constexpr double kRow = 4.4e-4;       ///< For each row of a box, in one processor's TMA
+constexpr double kPatchRow = 1.36e-3; ///< More, for each row of an im2col box
+constexpr double kL2Row = 9.5e-6;     ///< For each row that any processor loads
+constexpr double kStep = 0.113;       ///< The least that a step takes, with all its layers
 
 // For one tile.
-constexpr double kSumByte = 2.19e-5;         ///< To store sums in shared memory
-constexpr double kSentSum = 1.75e-4;         ///< To send one to another block
-constexpr double kFetch = 0.53;              ///< A round trip to memory
-constexpr double kInstruction = 1.08e-3;     ///< Of the epilogue, while products run
-constexpr double kLastInstruction = 3.95e-4; ///< Once they have ended
+constexpr double kSumByte = 2.19e-5;        ///< To store sums in shared memory
+constexpr double kSentSum = 1.93e-4;        ///< To send one to another block
+constexpr double kFetch = 0.58;             ///< A round trip to memory
+constexpr double kInstruction = 1.08e-3;    ///< Of the epilogue, while products run
+constexpr double kLastInstruction = 4.6e-4; ///< Once they have ended
 } // namespace cost
 
 /// The time of work that overlaps. It is more than the longest part's when others come close.
@@ -52,7 +53,7 @@ struct Schedule {
   int rows, columns;
   int clusterM = 1, clusterN = 1, splits = 1;
   int loadedRows = 0, layers = 1, stages = 0, finishers = 0, depth = 1;
-  bool persistent = false, roundSums = false;
+  bool persistent = false, roundSums = false, backwards = false;
 
   int warps() const { return rows / 16 + finishers + 1; }
   int cluster() const { return clusterM * clusterN * splits; }
@@ -92,10 +93,9 @@ public:
         add({.rows = 128, .columns = columns, .clusterN = 2});
       }
     }
-    for (int columns : {192, 128, 64})
-      add({.rows = 192, .columns = columns});
-    for (int columns : {128, 64})
-      add({.rows = 256, .columns = columns});
+    for (int rows : {192, 256})
+      for (int columns : {128, 64})
+        add({.rows = rows, .columns = columns});
     for (int columns : {256, 192, 128, 96, 64, 48, 32, 16})
       add({.rows = 64, .columns = columns});
     for (int columns : {128, 64, 32})
@@ -127,6 +127,10 @@ private:
     s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
     s.roundSums = problem.roundable && isHalf(problem.a.dtype) && s.splits == 1 &&
                   s.rows * s.columns > 64 * 64;
+    // A product that narrows a large tensor usually follows the kernel that wrote it, whose last
+    // rows are still in L2. It then ends where the next kernel begins.
+    s.backwards = s.persistent && !problem.patches && !problem.groups && sizes.k > sizes.n &&
+                  double(sizes.m) * sizes.k * byteSize(problem.a.dtype) > kCachedBytes;
     // One or two for each of the four schedulers. The largest tiles leave registers for three.
     s.finishers = s.rows == 64 ? 4 : s.columns > 192 || s.rows > 128 ? 3 : s.columns > 128 ? 4 : 8;
     s.depth = epilogueDepth(s);
@@ -214,9 +218,9 @@ private:
     call << formatv("constexpr HopperSchedule schedule{{.rows = {0}, .columns = {1}, "
                     ".loadedRows = {2},\n    .layers = {3}, .stages = {4}, .clusterM = {5}, "
                     ".clusterN = {6}, .splits = {7},\n    .finishers = {8}, .persistent = {9}, "
-                    ".roundSums = {10}};\n",
+                    ".roundSums = {10}, .backwards = {11}};\n",
                     s.rows, s.columns, s.loadedRows, s.layers, s.stages, s.clusterM, s.clusterN,
-                    s.splits, s.finishers, s.persistent, s.roundSums)
+                    s.splits, s.finishers, s.persistent, s.roundSums, s.backwards)
          << spellEpilogueForm(problem, s.depth) << a.declarations
          << formatv(
                 "hopperGemm<{0}, schedule, form, {1}>({2},\n    {3},\n    {4},\n    epilogue);\n",

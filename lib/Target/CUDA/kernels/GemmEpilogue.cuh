@@ -52,7 +52,7 @@ INLINE void finishTile(const Epilogue &epilogue, TilePlace<Index> tile, int warp
   constexpr int kLanesInRow = (Form.paired ? 32 : kPatchColumns) / Form.width;
   constexpr int kRowsAtOnce = 32 / kLanesInRow;
   constexpr int kDepth =
-      countThatFits<Fetched>(lesser(Form.depth, (Rows & -Rows) / kRowsAtOnce), 512);
+      countThatFits<Fetched>(lesser(Form.depth, (Rows & -Rows) / kRowsAtOnce), 1024);
   constexpr int kPatchRows = kDepth * kRowsAtOnce;
   constexpr int kAcross = divideUp(Columns, kPatchColumns);
   constexpr int kPatches = kAcross * divideUp(Rows, kPatchRows);

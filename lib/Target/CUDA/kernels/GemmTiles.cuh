@@ -34,6 +34,7 @@ struct GroupedShape {
 struct TileSize {
   int rows, columns;
   int clusterM = 1, clusterN = 1;
+  bool backwards = false; ///< The last tile comes first, unless there are groups
 };
 
 /// A tile of C. `rows` and `columns` count those inside C, and are not positive if none is.
@@ -75,6 +76,8 @@ public:
         across(divideUp(n, Size.columns * Size.clusterN)), count(shape.batches * down * across) {}
 
   INLINE TilePlace<Index> place(u32 tile) const {
+    if constexpr (Size.backwards)
+      tile = count - 1 - tile;
     const u32 batch = batched ? tile / (down * across) : 0;
     const auto at = tileInBands<16 / Size.clusterM>(tile - batch * down * across, down, across);
     const Index row = Index(at.row * Size.clusterM + blockIdx.x % Size.clusterM) * Size.rows;

@@ -26,6 +26,7 @@ struct HopperSchedule {
   int finishers = 3; ///< Warps
   bool persistent = false; ///< Otherwise the grid has a block for every tile and split
   bool roundSums = false;  ///< Sums wait for the epilogue in the operands' type, not in f32
+  bool backwards = false;  ///< Start with the last rows
 };
 
 template <class T, HopperSchedule S, EpilogueForm Form, int SharedBytes, class Shape>
@@ -55,7 +56,7 @@ class HopperGemm {
 
   using Sums = f32[S.columns / 2];
 
-  const Tiles<Shape, TileSize{S.rows, S.columns, S.clusterM, S.clusterN}, int> tiles;
+  const Tiles<Shape, TileSize{S.rows, S.columns, S.clusterM, S.clusterN, S.backwards}, int> tiles;
   const int m;
   const int firstStep, endStep;
   const u32 ring = alignedSharedMemory(), sums = ring + kSumsAt;
