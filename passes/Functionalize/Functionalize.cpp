@@ -200,6 +200,8 @@ LogicalResult Functionalizer::compute(CallOp call) {
 
 void Functionalizer::updateRunningStats(CallOp call) {
   Tensor input = storages.read(call.arg(0).tensor());
+  if (input.numel() == 0)
+    return;
   input = input.to(computeType(input.dtype()));
   // Instance norm takes each sample's statistics, and then their mean over the batch.
   bool perSample = call.findArg("use_input_stats").has_value();

@@ -25,26 +25,32 @@ Tensor asColumnWeights(Tensor x) {
 }
 
 /// `x * scale` in f32, with the scale moved into the weights of the product that `x` comes from.
-Tensor scaleProduct(Tensor x, Tensor scale) {
+/// `narrowest` is the narrowest type on the way from there.
+Tensor scaleProduct(Tensor x, Tensor scale, DType narrowest = DType::F32) {
   Operation *op = x.value().getDefiningOp();
   if (!op || !op->hasOneUse() || computeType(x.dtype()) != DType::F32 ||
       x.size(-1) != scale.size(0))
     return {};
+  // A scaled weight can leave f16's narrow range.
+  if (x.dtype() == DType::F16)
+    return {};
+  if (x.dtype() == DType::BF16)
+    narrowest = x.dtype();
   ImplicitLocOpBuilder &builder = x.getBuilder();
   builder.setLoc(mergeOrigins(builder.getLoc(), op->getLoc()));
   if (Value source = lookThroughReshapes(x.value()); source != x.value() || isa<CastOp>(op)) {
-    Tensor inner = scaleProduct(x.wrap(op->getOperand(0)), scale);
+    Tensor inner = scaleProduct(x.wrap(op->getOperand(0)), scale, narrowest);
     return inner ? inner.reshape(x.shape()) : Tensor();
   }
   if (auto add = dyn_cast<MapOp>(op); add && add.getFn() == Fn::Add && x.dtype() == DType::F32) {
     Tensor bias = asColumnWeights(x.wrap(add.getInputs()[1]));
-    Tensor inner = bias ? scaleProduct(x.wrap(add.getInputs()[0]), scale) : Tensor();
+    Tensor inner = bias ? scaleProduct(x.wrap(add.getInputs()[0]), scale, narrowest) : Tensor();
     return inner ? inner + bias * scale : Tensor();
   }
 
-  // A scaled weight can leave f16's narrow range.
+  // Only a product's own rounding may go, and not one that the model asks for.
   if (!(isa<ConvOp>(op) || (isa<MatmulOp>(op) && x.rank() == 2)) || !isWeight(op->getOperand(1)) ||
-      dtypeOf(op->getOperand(1)) == DType::F16)
+      dtypeOf(op->getOperand(1)) != narrowest)
     return {};
   Tensor weights = x.wrap(op->getOperand(1));
   Tensor byRow = scale.view(weights.shape(), [](Sizes at) { return sym::Shape{at[0]}; });

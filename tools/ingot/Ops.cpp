@@ -18,7 +18,7 @@ struct Options {
 Error run(const Options &options) {
   Json list = Json::array();
   for (const aten::Operator *op : aten::allOperators()) {
-    std::string name = ("aten." + op->name()).str();
+    std::string name = op->schema.qualifiedName();
     if (op->derived || !StringRef(name).contains(options.filter))
       continue;
     if (options.json)
