@@ -20,7 +20,8 @@ Tensor attend(Tensor query, Tensor key, Tensor value, Tensor mask, std::optional
     return full(query.getBuilder(), shape, query.dtype(), 0);
   return query.wrap(AttentionOp::create(query.getBuilder(), query.type().with(shape), query.value(),
                                         key.value(), value.value(), mask.value(),
-                                        llvm::APFloat(scale.value_or(1)), causal));
+                                        llvm::APFloat(scale.value_or(1)), causal,
+                                        /*nanIfHidden=*/false, /*cells=*/nullptr));
 }
 
 Tensor scaledDotProductAttention(Call &c) {

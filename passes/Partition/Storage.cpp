@@ -130,6 +130,10 @@ void Storage::requireOperands(Operation *op, Target target) {
     stored.insert(op->getResult(0));
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
     require(grouped.getEnds());
+  if (auto attention = dyn_cast<AttentionOp>(op); attention && attention.getCells()) {
+    std::optional<StridedView> view = asStrided(attention.getCells());
+    require(view ? view->base : attention.getCells());
+  }
   if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op)) {
     for (Value operand : op->getOperands().take_front(isProduct(op) ? 2 : 3)) {
       std::optional<StridedView> view = asStrided(operand);

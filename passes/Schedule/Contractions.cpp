@@ -138,12 +138,14 @@ void buildAttention(Job &job) {
   AttentionOp op = *job.body().getOps<AttentionOp>().begin();
   Operand query = operandOf(job, op.getQuery()), key = operandOf(job, op.getKey());
   Operand value = operandOf(job, op.getValue());
+  Operand cells = op.getCells() ? operandOf(job, op.getCells()) : Operand();
   ArrayRef<Expr> q = shapeOf(op.getQuery()), v = shapeOf(op.getValue());
   auto builder = ImplicitLocOpBuilder::atBlockEnd(job.kernel.getLoc(), job.kernel.getBody());
   auto attention = kernel::AttentionOp::create(
       builder, query.buffer, key.buffer, value.buffer, job.resultBuffer(0),
       ArrayRef<Expr>{q[0], q[1], v[1], q[2], v[2], q[3], v[3]}, query.layout, key.layout,
-      value.layout, op.getScale(), op.getCausal());
+      value.layout, op.getScale(), op.getCausal(), op.getNanIfHidden(), cells.buffer,
+      cells.buffer ? builder.getAttr<ExprsAttr>(cells.layout) : nullptr);
   Value mask = op.getMask();
   if (!mask)
     return;

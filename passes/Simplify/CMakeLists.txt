@@ -1,6 +1,7 @@
 ingot_library(IngotSimplify
-  SOURCES AssignLayouts.cpp ConcatInPlace.cpp Convolution.cpp ExpandComposites.cpp Fold.cpp
-    FoldScales.cpp LowerPrecision.cpp MergeProducts.cpp NarrowRows.cpp RefineAttention.cpp Sort.cpp Sweep.cpp
+  SOURCES AssignLayouts.cpp AttentionMasks.cpp ConcatInPlace.cpp Convolution.cpp
+    ExpandComposites.cpp Fold.cpp FoldScales.cpp LowerPrecision.cpp MergeProducts.cpp NarrowRows.cpp
+    RecognizeAttention.cpp RefineAttention.cpp Sort.cpp Sweep.cpp
   DEPENDS IngotPrim IngotTargetCUDA)
 ingot_tablegen(IngotSimplify ingot/Passes/Simplify.td
   Simplify.h.inc "-gen-pass-decls -name Simplify")

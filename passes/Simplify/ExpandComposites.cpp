@@ -50,7 +50,7 @@ Tensor attention(AttentionOp op, Tensor result) {
   }
   Tensor top = rowMax(scores);
   Tensor weights = exp(scores - where(eq(top, -INFINITY), 0, top)), total = rowSum(weights);
-  weights = weights * where(eq(total, 0), 0, 1 / total);
+  weights = weights * (op.getNanIfHidden() ? 1 / total : where(eq(total, 0), 0, 1 / total));
   Tensor out = matmul(weights.to(v.dtype()), v.transpose(2, 3).unsqueeze(2)).to(v.dtype());
   return out.reshape({q.size(0), q.size(1), q.size(2), v.size(3)}).transpose(1, 2);
 }

@@ -194,11 +194,10 @@ private:
     Expr width = result.size(-1);
     Tensor values =
         result.wrap(second.getRhs()).reshape({shape[0], shape[1], width, shape[3]}).transpose(2, 3);
-    auto attention =
-        AttentionOp::create(builder, values.type().with({shape[0], shape[2], shape[1], width}),
-                            rowsAlong(2, query).value(), rowsAlong(3, key).value(), values.value(),
-                            mask.value(), llvm::APFloat(scale), /*causal=*/false);
-    attention.setNanIfHidden(bool(mask));
+    auto attention = AttentionOp::create(
+        builder, values.type().with({shape[0], shape[2], shape[1], width}),
+        rowsAlong(2, query).value(), rowsAlong(3, key).value(), values.value(), mask.value(),
+        llvm::APFloat(scale), /*causal=*/false, /*nanIfHidden=*/bool(mask), /*cells=*/nullptr);
     return result.wrap(attention).transpose(1, 2).reshape(result.shape()).to(result.dtype());
   }
 

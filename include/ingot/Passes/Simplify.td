@@ -84,10 +84,12 @@ def AssignLayouts : Pass<"assign-layouts", "::mlir::ModuleOp"> {
 }
 
 def RefineAttention : Pass<"refine-attention", "::mlir::ModuleOp"> {
-  let summary = "Find the causal masks and repeated heads that a graph computes";
+  let summary = "Find the attentions, causal masks and repeated heads that a graph computes";
   let description = [{
-    A factor of the mask that is provably `key <= query` becomes the `causal` flag, and keys and
-    values that repeat each head become grouped heads. Numerics are unchanged.
+    Two products around a softmax over the keys become `prim.attention`, if nothing else uses the
+    scores or the weights; the scores are then no longer rounded to 16 bits. A factor of the mask
+    that is provably `key <= query` becomes the `causal` flag, and keys and values that repeat each
+    head become grouped heads, with numerics unchanged.
 
     `attention(q, repeat(k), repeat(v), mask = (key <= query) & padding)` becomes
     `attention(q, k, v, mask = padding, causal)`.

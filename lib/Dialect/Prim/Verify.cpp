@@ -236,6 +236,10 @@ LogicalResult AttentionOp::verify() {
     return emitOpError("needs float operands of rank 4");
   if (getMask() && shapeOf(getMask()) != Sizes({q[0], q[1], q[2], v[2]}))
     return emitOpError("needs a mask of shape [batch, heads, queries, keys]");
+  if (getCells() &&
+      failed(expectType(*this, "cells", getCells(),
+                        {q[0], sym::ceilDiv(q[2], 64), sym::ceilDiv(v[2], 64)}, DType::U8)))
+    return failure();
   return failure(failed(expectType(*this, "keys", getKey(), {q[0], v[1], v[2], q[3]}, dtype)) ||
                  failed(expectType(*this, "values", getValue(), {q[0], v[1], v[2], v[3]}, dtype)) ||
                  failed(expectResult(*this, {q[0], q[2], q[1], v[3]}, dtype)));

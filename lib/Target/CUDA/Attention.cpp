@@ -73,7 +73,9 @@ public:
   std::vector<Candidate> plan() {
     if (gpu.hopper)
       addFusedOptions();
-    addDecodeOptions();
+    // A mask has cells only where there are many queries, and the decode kernel reads none.
+    if (!problem.cells)
+      addDecodeOptions();
     addTiledOption();
     std::vector<Candidate> candidates;
     for (Option &option : options)
@@ -93,13 +95,20 @@ private:
 
   /// The arguments that every kernel ends with.
   std::string commonArguments() const {
+    std::string mask = problem.masked ? "mask" : "NoMask()";
+    if (const std::optional<Strided> &cells = problem.cells)
+      mask = formatv("summarized(mask, {0} + ({1}), {2}, {3}, {4})", cells->pointer,
+                     spell(cells->offset), spell(cells->strides[0]), spell(cells->strides[1]),
+                     spell(cells->strides[2]));
     std::string scale;
     llvm::raw_string_ostream(scale) << llvm::format("%.9ef", problem.scale);
     return formatv("{{int({0}), int({1}), int({2}), int({3}), int({4})}, {5}, {6}",
                    spell(problem.batch), spell(problem.heads), spell(problem.keyHeads),
-                   spell(problem.queries), spell(problem.keys), scale,
-                   problem.masked ? "mask" : "NoMask()");
+                   spell(problem.queries), spell(problem.keys), scale, mask);
   }
+
+  /// What every kernel's configuration ends with.
+  llvm::StringRef lastOptions() const { return problem.nanIfHidden ? ", .nanIfHidden = true" : ""; }
 
   bool masksEachScore() const { return problem.masked && problem.maskVariesByQuery; }
 
@@ -223,12 +232,12 @@ private:
     candidate.call =
         formatv("constexpr FusedAttentionConfig config{{\n"
                 "    .depth = {0}, .width = {1}, .causal = {2}, .mask = MaskKind::{3},\n"
-                "    .consumers = {4}, .blockKeys = {5}, .stages = {6}, .queryStages = {7}};\n"
+                "    .consumers = {4}, .blockKeys = {5}, .stages = {6}, .queryStages = {7}{11}};\n"
                 "fusedAttention<{8}, config>({{query_map, key_map, value_map, out_map}, int({9}),\n"
                 "    {10});\n",
                 roundUp(depth, 16), roundUp(width, 16), problem.causal, maskKind(), fused.consumers,
                 fused.blockKeys, fused.stages, fused.queryStages, spell(problem.query.dtype),
-                spell(sectionHeads()), commonArguments());
+                spell(sectionHeads()), commonArguments(), lastOptions());
 
     Launch &launch = candidate.launch;
     launch.grid[0] =
@@ -285,14 +294,14 @@ private:
     candidate.name = formatv("decode_{0}x{1}_warps{2}_cluster{3}", decode.rows, decode.chunkKeys,
                              decode.warps, decode.cluster);
     candidate.header = "DecodeAttention.cuh";
-    candidate.call =
-        formatv("constexpr DecodeAttentionConfig config{{\n"
-                "    .depth = {0}, .width = {1}, .causal = {2},\n"
-                "    .rows = {3}, .chunkKeys = {4}, .warps = {5}, .cluster = {6}};\n"
-                "decodeAttention<{7}, config>(\n"
-                "    {8},\n    {9});\n",
-                depth, width, problem.causal, decode.rows, decode.chunkKeys, decode.warps,
-                decode.cluster, spell(problem.query.dtype), operands(), commonArguments());
+    candidate.call = formatv(
+        "constexpr DecodeAttentionConfig config{{\n"
+        "    .depth = {0}, .width = {1}, .causal = {2},\n"
+        "    .rows = {3}, .chunkKeys = {4}, .warps = {5}, .cluster = {6}{10}};\n"
+        "decodeAttention<{7}, config>(\n"
+        "    {8},\n    {9});\n",
+        depth, width, problem.causal, decode.rows, decode.chunkKeys, decode.warps, decode.cluster,
+        spell(problem.query.dtype), operands(), commonArguments(), lastOptions());
     if (decode.chunkKeys == 16 && decode.rows <= 8 && depth + width <= 128)
       candidate.minBlocksPerProcessor = 2;
 
@@ -322,10 +331,10 @@ private:
     candidate.call =
         formatv("constexpr TiledAttentionConfig config{{\n"
                 "    .depth = {0}, .width = {1}, .causal = {2}, .mask = MaskKind::{3},\n"
-                "    .strips = {4}, .blockKeys = {5}};\n"
+                "    .strips = {4}, .blockKeys = {5}{9}};\n"
                 "tiledAttention<{6}, config>(\n    {7},\n    {8});\n",
                 depth, width, problem.causal, maskKind(), strips, blockKeys,
-                spell(problem.query.dtype), operands(), commonArguments());
+                spell(problem.query.dtype), operands(), commonArguments(), lastOptions());
     candidate.minBlocksPerProcessor = 2;
 
     auto rowBytes = [](int features) { return 2 * roundUp(features, 16) + 16; };

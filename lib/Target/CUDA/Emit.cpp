@@ -334,6 +334,9 @@ private:
                              !op.getMask().empty()};
     key = formatv("attention {0} {1}{2}", dtypeName(dtype), list(size),
                   op.getCausal() ? " causal" : "");
+    problem.nanIfHidden = op.getNanIfHidden();
+    if (std::optional<ArrayRef<Expr>> layout = op.getCellsLayout())
+      problem.cells = strided(op.getCells(), DType::U8, *layout);
     if (!problem.masked)
       return attentionCandidates(problem, gpu);
 

@@ -157,11 +157,12 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">]> {
   let arguments = (ins Kernel_Buffer:$query, Kernel_Buffer:$key, Kernel_Buffer:$value,
                        Kernel_Buffer:$out, Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$queryLayout,
                        Prim_ExprsAttr:$keyLayout, Prim_ExprsAttr:$valueLayout, F64Attr:$scale,
-                       UnitAttr:$causal);
+                       UnitAttr:$causal, UnitAttr:$nanIfHidden, Optional<Kernel_Buffer>:$cells,
+                       OptionalAttr<Prim_ExprsAttr>:$cellsLayout);
   let regions = (region MaxSizedRegion<1>:$mask);
   let assemblyFormat = [{
-    $sizes $query $queryLayout `,` $key $keyLayout `,` $value $valueLayout `into` $out attr-dict
-    `:` type(operands) $mask
+    $sizes $query $queryLayout `,` $key $keyLayout `,` $value $valueLayout `into` $out
+    (`cells` $cells^ $cellsLayout)? attr-dict `:` type(operands) $mask
   }];
 }
 

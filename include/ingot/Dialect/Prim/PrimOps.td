@@ -213,17 +213,22 @@ def Prim_NormOp : Prim_ValueOp<"norm", "$source"> {
   let arguments = (ins Prim_Tensor:$source, F64Attr:$epsilon, UnitAttr:$centered);
 }
 
-def Prim_AttentionOp : Prim_ValueOp<"attention", "$query `,` $key `,` $value (`mask` $mask^)?"> {
+def Prim_AttentionOp : Prim_ValueOp<"attention",
+    "$query `,` $key `,` $value (`mask` $mask^)? (`cells` $cells^)?", [AttrSizedOperandSegments]> {
   let summary = "softmax(scale * query . key + mask) . value";
   let description = [{
     `query` is [batch, heads, queries, depth], `key` [batch, key heads, keys, depth] and `value`
     [batch, key heads, keys, width]; head h uses key head h / (heads / key heads). The result is
     [batch, queries, heads, width], of the operands' type. `mask` is [batch, heads, queries, keys]:
     a bool that is true where a key is seen, or a float to add. `causal` hides the keys whose index
-    is above the query's. A query that sees no key gives zeros.
+    is above the query's. A query that sees no key gives zeros, or NaN if `nanIfHidden`.
+
+    `cells` is a hint, a u8 for each 64 queries by 64 keys of each batch: 0 if the mask gives none
+    of those keys any weight, 2 if it adds zero to every score, and otherwise 1.
   }];
   let arguments = (ins Prim_Tensor:$query, Prim_Tensor:$key, Prim_Tensor:$value,
-                       Optional<Prim_Tensor>:$mask, F64Attr:$scale, UnitAttr:$causal);
+                       Optional<Prim_Tensor>:$mask, F64Attr:$scale, UnitAttr:$causal,
+                       UnitAttr:$nanIfHidden, Optional<Prim_Tensor>:$cells);
 }
 
 #endif

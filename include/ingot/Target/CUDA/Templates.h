@@ -145,6 +145,8 @@ struct AttentionProblem {
   bool masked = false;
   bool maskVariesByHead = false;
   bool maskVariesByQuery = false;
+  bool nanIfHidden = false;
+  std::optional<Strided> cells; ///< [batch, query / 64, key / 64]
 };
 
 /// Empty if no fused kernel takes the problem, which is then built from GEMMs and a softmax.

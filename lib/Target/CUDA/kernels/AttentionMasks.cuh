@@ -73,9 +73,9 @@ struct SummarizedMask {
 };
 
 template <class Mask>
-INLINE SummarizedMask<Mask> summarized(const Mask &mask, const u8 *cells, i64 batchStride,
+INLINE SummarizedMask<Mask> summarized(const Mask &mask, const void *cells, i64 batchStride,
                                        i64 queryStride, i64 keyStride) {
-  return {mask, cells, batchStride, queryStride, keyStride};
+  return {mask, static_cast<const u8 *>(cells), batchStride, queryStride, keyStride};
 }
 
 /// A whole warp finds the coverage of a block, whose first query is a multiple of 64.
