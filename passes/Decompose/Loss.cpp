@@ -39,7 +39,9 @@ Tensor pdist(Call &c) {
 }
 
 Tensor distance(Call &c, Key from, Key to) {
-  Tensor gap = atLeast1D(c.floating(from) - c.floating(to) + c.real("eps"));
+  // Integers are subtracted as integers, which may wrap.
+  Tensor gap = (c.widened(from) - c.widened(to)).to(c.floating(from).dtype());
+  gap = atLeast1D(gap + c.real("eps"));
   return vectorNorm(gap, c.real("p"), {-1}, c.flag("keepdim"));
 }
 
@@ -69,6 +71,9 @@ Tensor reduced(Call &c) {
   Tensor losses = loss(c);
   if (reductionOf(c) == Reduction::None)
     return losses;
+  // Losses of both signs may cancel, and there are few enough of them to add in f64.
+  if (losses.dtype() == DType::F32)
+    losses = losses.to(DType::F64);
   return reductionOf(c) == Reduction::Sum ? sumAll(losses) : mean(flatten(losses), {0});
 }
 

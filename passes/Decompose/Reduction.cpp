@@ -120,6 +120,8 @@ Tensor matrixNorm(Call &c) {
   if (std::abs(order) == 2)
     return c.refuse("with an order that needs singular values");
   Tensor x = widen(summands(c));
+  if (isEmpty(x))
+    return c.full(c.shape(), c.dtype(), 0);
   Integers axes = c.has("dim") ? c.axes("dim", x.rank()) : Integers{0, 1};
   if (std::isinf(order))
     std::swap(axes[0], axes[1]);
@@ -194,14 +196,21 @@ Tensor diff(Call &c) {
 
 template <bool cumulative>
 Tensor trapezoid(Call &c) {
-  Tensor y = c.floating("y"), x = c.floating("x");
+  Tensor y = widen(c.tensor("y")), x = c.has("x") ? widen(c.tensor("x")) : Tensor();
   int64_t axis = c.axis("dim", y.rank());
   if (y.size(axis) == 0)
     return c.full(c.shape(), c.dtype(), 0);
+  if (!x && !cumulative) {
+    Tensor ends = add(y.select(axis, 0), y.select(axis, y.size(axis) - 1));
+    return (sum(c.floating("y"), {axis}) - ends.to(computeType(c.dtype())) / 2) * c.floating("dx");
+  }
   if (x)
     x = x.rank() == 1 ? alongAxis(x, axis, y.rank()) : withRank(x, y.rank());
-  Tensor width = x ? difference(x, axis) : c.floating("dx");
-  Tensor areas = (withoutFirst(y, axis) + withoutLast(y, axis)) * width / 2;
+  Tensor heights = add(withoutFirst(y, axis), withoutLast(y, axis));
+  // Eager keeps to integers for as long as it can, so they may wrap.
+  DType math = computeType(x ? c.promoted({"y", "x"}) : c.dtype());
+  Tensor width = x ? difference(x, axis).to(math) : c.as("dx", math);
+  Tensor areas = multiply(heights.to(math), width).to(computeType(c.dtype())) / 2;
   return cumulative ? scan(Combiner::Sum, areas, axis) : sum(areas, {axis});
 }
 

@@ -73,16 +73,25 @@ Tensor bernoulliSeries(Tensor z, llvm::function_ref<double(double)> weight) {
   return total;
 }
 
+/// log gamma(2 + t) for |t| <= 1/2, by its Taylor series.
+Tensor logGammaNearTwo(Tensor t) {
+  Tensor total = fullLike(t, 0);
+  for (int k = 28; k >= 2; --k)
+    total = double((std::riemann_zetal(k) - 1) / k) - t * total;
+  return t * ((1 - std::numbers::egamma) + t * total);
+}
+
 Tensor logGamma(Tensor x) {
-  Tensor positive = where(x < 0, 1 - x, x), small = positive < kShift, rising = positive;
-  for (int k = 1; k < kShift; ++k)
-    rising = rising * (positive + k);
-  Tensor z = where(small, positive + kShift, positive);
-  Tensor value = (z - 0.5) * log(z) - z + 0.5 * std::log(2 * pi) +
-                 z * bernoulliSeries(z, [](double n) { return 1 / (n * (n - 1)); }) -
-                 where(small, log(abs(rising)), 0);
-  value = where(x < 0, log(pi / abs(sin(pi * (x - round(x))))) - value, value);
-  return where(isInf(x), kInfinity, where(eq(x, 1) | eq(x, 2), 0, value));
+  Tensor z = abs(x), whole = round(z), t = z - whole, rising = fullLike(z, 1);
+  for (int k = 2; k < kShift; ++k)
+    rising = where(whole > k, rising * (t + k), rising);
+  Tensor near = logGammaNearTwo(t) +
+                where(whole >= 2, log(rising), -log(where(eq(whole, 1), z, z * (z + 1))));
+  Tensor far = (z - 0.5) * log(z) - z + 0.5 * std::log(2 * pi) +
+               z * bernoulliSeries(z, [](double n) { return 1 / (n * (n - 1)); });
+  Tensor value = where(z < kShift, near, far);
+  value = where(x < 0, log(pi / abs(sin(pi * t))) - log(z) - value, value);
+  return where(isInf(x), kInfinity, value);
 }
 
 Tensor multivariateLogGamma(Call &c) {
@@ -135,8 +144,6 @@ Tensor polygamma(Call &c) {
 //===- The normal distribution
 //------------------------------------------------------------------===//
 
-Tensor normalCdf(Tensor x) { return 0.5 * erfc(x / -sqrt2); }
-
 /// exp(x^2) erfc(x), by the asymptotic series where the product would overflow.
 Tensor scaledErfc(Tensor x) {
   Tensor far = inv_sqrtpi / x * series(1 / square(x), 8, [](double k) { return 0.5 - k; });
@@ -144,7 +151,8 @@ Tensor scaledErfc(Tensor x) {
 }
 
 Tensor logNormalCdf(Tensor x) {
-  return where(x < -1, log(scaledErfc(x / -sqrt2) / 2) - square(x) / 2, log1p(-normalCdf(-x)));
+  return where(x < -1, log(scaledErfc(x / -sqrt2) / 2) - square(x) / 2,
+               log1p(-erfc(x / sqrt2) / 2));
 }
 
 /// The x >= 0 with erfc(x) = `rest`, for `rest` in [0, 1].
@@ -237,7 +245,7 @@ const Lowering kLowerings[] = {
     {"polygamma special_polygamma", polygamma},
     {"special_zeta", [](Call &c) { return zeta(precise(c, 0), precise(c, 1)); }},
 
-    {"special_ndtr", [](Call &c) { return normalCdf(c.floating(0)); }},
+    {"special_ndtr", [](Call &c) { return 0.5 * (1 + erf(c.floating(0) / sqrt2)); }},
     {"special_log_ndtr", inDouble<logNormalCdf>},
     {"special_ndtri", inDouble<normalQuantile>},
     {"special_erfcx", inDouble<scaledErfc>},

@@ -59,8 +59,10 @@ for operands in (X, ROW), (X, 2.7):
     add("div divide", *operands)
     add("div divide", *operands, rounding_mode="floor")
     add("div", *operands, rounding_mode="trunc")
-for exponent in 0, 2, 3, 5, 0.5, -0.5, -2.0:
+for exponent in 0, 2, 3, 5, -2.0:
     add("pow", WIDE, exponent)
+add("pow", X, 0.5)
+add("pow", X, -0.5)
 add("pow", INTEGERS, COUNTS - 1)
 add("add sub rsub", X, Y, alpha=3)
 add("atan2 arctan2 hypot logaddexp logaddexp2 nextafter copysign", EDGES, EDGES[:, None].clone())

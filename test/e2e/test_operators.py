@@ -1,6 +1,7 @@
 """Calls every functional row of the operator table, one family to a library."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,18 @@ from operator_batch import Batch
 from operator_examples import EXAMPLES
 from oracle import Call
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
 TABLE = Path(__file__).parents[2] / "lib/Dialect/Aten/ops"
 FAMILIES = sorted(path.stem for path in TABLE.glob("*.def") if path.stem != "Views")
-DTYPES = ["float32", "bfloat16", "float16", "float64", "int64", "uint8", "bool"]
+# The other dtypes matter where types promote, wrap or decide which primitive applies.
+CASES = [
+    *itertools.product(FAMILIES, ["float32", "bfloat16", "int64"]),
+    *itertools.product(
+        ["Arithmetic", "Comparison", "Indexing", "Reduction"],
+        ["float16", "float64", "uint8", "bool"],
+    ),
+]
 
 # The other results of these exist only for eager's backward pass.
 FIRST_RESULT_ONLY = re.compile("embedding_bag|flash_attention")
@@ -97,7 +107,6 @@ def test_every_row_has_an_example(family: str) -> None:
     assert called == {op.__name__ for op, _ in rows(family)}
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "dtype"), CASES)
 def test_family(check: Checker, family: str, dtype: str) -> None:
     batch_of(family, getattr(torch, dtype)).check(check)

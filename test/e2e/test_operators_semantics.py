@@ -123,7 +123,9 @@ def test_lstm(check: Checker) -> None:
         def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
             return super().forward(x)[0]
 
-    check(Sequence(8, 6, 2, batch_first=True, bidirectional=True, proj_size=4), torch.randn(3, 5, 8))
+    check(
+        Sequence(8, 6, 2, batch_first=True, bidirectional=True, proj_size=4), torch.randn(3, 5, 8)
+    )
 
 
 @pytest.mark.parametrize(
