@@ -65,6 +65,15 @@ def test_a_convolution_of_any_picture(check):
     )
 
 
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
+def test_a_norm_before_a_product_of_few_rows(check, dtype):
+    bundle = Bundle()
+    for rows, depth in (1, 128), (2, 128), (2, 2048), (2, 4104), (3, 256):
+        layers = nn.Sequential(nn.LayerNorm(depth), nn.Linear(depth, 72), nn.GELU())
+        bundle.add(f"{rows}x{depth}", layers.to(dtype), normal(dtype, rows, depth))
+    bundle.check(check)
+
+
 class Experts(nn.Module):
     def __init__(self):
         super().__init__()

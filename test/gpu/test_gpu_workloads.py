@@ -2,6 +2,7 @@
 
 from test_products import (
     test_a_convolution_of_any_picture,
+    test_a_norm_before_a_product_of_few_rows,
     test_convolutions,
     test_groups_of_any_size,
     test_transposes_and_reductions_of_few_rows,
@@ -11,6 +12,7 @@ from test_workloads import test_tiny_workload
 
 __all__ = [
     "test_a_convolution_of_any_picture",
+    "test_a_norm_before_a_product_of_few_rows",
     "test_convolutions",
     "test_groups_of_any_size",
     "test_ties_keep_their_order_across_merges",

@@ -138,7 +138,8 @@ TEST_CASE("a bad call is refused, says why, and writes nothing") {
   Session session(library());
   Floats x({3, 2}), y({3, 2}), out({3, 2}, Values(6, -1));
   auto refused = [&](std::vector<DLTensor> inputs, std::vector<DLTensor> outputs) {
-    CHECK(session.run(std::move(inputs), std::move(outputs), "forward") == INGOT_INVALID_ARGUMENT);
+    ingot_status status = session.run(std::move(inputs), std::move(outputs), "forward");
+    CHECK(status == INGOT_INVALID_ARGUMENT);
     CHECK(out.values == Values(6, -1));
     return session.message();
   };

@@ -109,13 +109,13 @@ double ulpError(float actual, double exact) {
 TEST_CASE("Elementary functions are within 2 ulp, in vectors and alone", "[cpu]") {
   using Row = std::pair<std::string, double (*)(double)>;
   std::vector<float> inputs = sampleFloats();
-  for (auto [name, exact] : {Row{"exp", ::exp},
-                             {"log", ::log},
-                             {"log1p", ::log1p},
-                             {"tanh", ::tanh},
-                             {"erf", ::erf},
-                             {"sin", ::sin},
-                             {"expm1", ::expm1}}) {
+  for (const auto &[name, exact] : {Row{"exp", ::exp},
+                                    {"log", ::log},
+                                    {"log1p", ::log1p},
+                                    {"tanh", ::tanh},
+                                    {"erf", ::erf},
+                                    {"sin", ::sin},
+                                    {"expm1", ::expm1}}) {
     std::string body = "%y = math." + name + " %x : !in";
     std::vector<float> wide = Map("f32", "f32", 8, body).run<float>(inputs);
     double worst = 0;

@@ -216,8 +216,9 @@ Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes, bool kee
   order.append(reduced);
   sym::Shape rows(kept);
   rows.push_back(count);
-  Tensor result = source.wrap(ReduceOp::create(source.getBuilder(), source.type().with(kept),
-                                               combiner, source.permute(order).reshape(rows).value()));
+  Tensor result =
+      source.wrap(ReduceOp::create(source.getBuilder(), source.type().with(kept), combiner,
+                                   source.permute(order).reshape(rows).value()));
   return keepAxes ? result.reshape(withOnes) : result;
 }
 

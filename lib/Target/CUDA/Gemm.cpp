@@ -26,8 +26,13 @@ static int64_t typical(sym::Expr size) {
 
 TypicalSizes::TypicalSizes(const GemmProblem &problem)
     : batches(typical(sym::product(problem.batch))), m(typical(problem.m)), n(typical(problem.n)),
-      k(typical(problem.k)),
-      groups(problem.groups ? std::clamp<int64_t>(problem.groups->count, 1, m) : 0) {}
+      k(typical(problem.k)) {
+  // With very many rows all tiles do about as well, so the choice is made where it matters.
+  constexpr int64_t kMostDynamicRows = 8192;
+  if (!problem.m.isConstant() && !problem.patches)
+    m = std::clamp(kMostDynamicRows, std::min(m, problem.m.range().min), m);
+  groups = problem.groups ? std::clamp<int64_t>(problem.groups->count, 1, m) : 0;
+}
 
 double TypicalSizes::tilesDown(int rows) const {
   if (groups == 0)

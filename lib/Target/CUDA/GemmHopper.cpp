@@ -163,11 +163,11 @@ private:
   double multiplyTime(const Schedule &s, double busy) const {
     const double area = s.rows * s.columns;
     const double patchRows = a.kind == TmaOperand::Im2col ? s.rows * a.boxesInLayer() : 0;
+    const int rowsFromL2 = s.loadedRows / s.clusterN + s.columns / s.clusterM;
     const double layer =
         overlapped({cost::kProduct * area,
                     cost::kRow * (s.loadedRows + s.columns) + cost::kPatchRow * patchRows,
-                    cost::kL2Row * busy * (s.loadedRows / s.clusterN + s.columns / s.clusterM),
-                    cost::kStep / s.layers});
+                    cost::kL2Row * busy * rowsFromL2, cost::kStep / s.layers});
     return steps(s) * s.layers * layer + cost::kSumByte * area * (s.roundSums ? 2 : 4);
   }
 
@@ -188,8 +188,11 @@ private:
     const double clusters = sizes.batches * sizes.tilesDown(s.rows * s.clusterM) *
                             divideCeil(sizes.n, s.columns * s.clusterN);
     // A cluster lies within one group of about 16 processors, so large ones leave some over.
-    const double slots = gpu.processors / s.cluster() - (s.cluster() > 2 ? 3 : 0);
-    const double waves = std::ceil(clusters / slots);
+    const int wholeClusters = gpu.processors / s.cluster();
+    const double slots = wholeClusters - (s.cluster() > 2 ? 3 : 0);
+    // When the rows are dynamic, the last wave is half full on average.
+    const double waves = problem.m.isConstant() || clusters < slots ? std::ceil(clusters / slots)
+                                                                    : clusters / slots + 0.5;
 
     const double multiply = multiplyTime(s, clusters * s.cluster() / waves);
     const double wave =

@@ -102,7 +102,7 @@ struct ComputedOperand {
   INLINE void compute(int rows) const {
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
-      prologue(row, threadIdx.x, start(0) + row * rowStride);
+      prologue(row, threadIdx.x, start(0));
       __syncthreads();
     }
   }

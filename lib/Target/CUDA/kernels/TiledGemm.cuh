@@ -196,7 +196,9 @@ public:
     INLINE T *at(int row, int k) { return Access.alongK ? &values[row][k] : &values[k][row]; }
 
     /// A slice of 16 rows, as `warpMma` takes its A.
-    INLINE void get(int row, int k, u32 (&m)[4]) requires(!isHalf<T>) {
+    INLINE void get(int row, int k, u32 (&m)[4])
+      requires(!isHalf<T>)
+    {
       FOR_LANES(i, 4) {
         const f32 value =
             *at(row + threadIdx.x % 32 / 4 + i % 2 * 8, k + threadIdx.x % 4 + i / 2 * 4);
@@ -204,7 +206,9 @@ public:
       }
     }
 
-    INLINE void get(int row, int k, u32 (&m)[4]) requires(isHalf<T>) {
+    INLINE void get(int row, int k, u32 (&m)[4])
+      requires(isHalf<T>)
+    {
       const int line = threadIdx.x % 8;
       row += threadIdx.x / 8 % 2 * 8, k += threadIdx.x / 16 % 2 * 8;
       const u32 from =
