@@ -48,6 +48,7 @@ private:
   LogicalResult view(CallOp call, OpResult result);
   LogicalResult scatter(CallOp call);
   void copy(CallOp call);
+  LogicalResult requireCopy(CallOp call, Value source, Value result);
   void updateRunningStats(CallOp call);
   FailureOr<ViewMap> getMap(CallOp call, unsigned result, Value source, Sizes shape);
   FailureOr<ViewMap> getStridedMap(CallOp call, Value source, Sizes shape);
@@ -246,7 +247,7 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
   }
 
   FailureOr<ViewMap> map = getMap(call, result.getResultNumber(), source, type.getShape());
-  if (failed(map))
+  if (failed(map) || (!shares && failed(requireCopy(call, source, result))))
     return failure();
   if (kind == aten::ViewKind::Strided)
     source = origins.getRoot(source);
@@ -254,6 +255,28 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
     storages.addView(result, source, *map);
   else
     finish(result, map->read(storages.read(source)).to(type.getDType()));
+  return success();
+}
+
+/// An operator that copied during export may give a view once a size is 1. Refuses such sizes where
+/// a write would show the difference.
+LogicalResult Functionalizer::requireCopy(CallOp call, Value source, Value result) {
+  aten::Aliasing aliasing = call.getOperator().aliasing;
+  if (aliasing == aten::Aliasing::Never ||
+      referenceTypeOf(source).getDType() != referenceTypeOf(result).getDType())
+    return success();
+  bool seenElsewhere = !origins.getRoot(source).getDefiningOp<CallOp>();
+  for (Value link = source; link; link = origins.getParent(link))
+    seenElsewhere |= !link.hasOneUse();
+  if (!seenElsewhere ||
+      !(origins.isWrittenAfter(source, call) || origins.isWrittenAfter(result, call)))
+    return success();
+  if (std::optional<aten::Argument> copy = call.findArg("copy"); copy && copy->boolean())
+    return success();
+  for (sym::Expr size : referenceTypeOf(source).getShape())
+    if (!size.isConstant() && failed(requireOfSizes(call, 1 - sym::isEqual(size, 1),
+                                                    size.str() + " != 1 to make a copy")))
+      return failure();
   return success();
 }
 

@@ -91,6 +91,15 @@ def test_size_one_is_refused_where_tracing_assumed_more(check, program):
         check.load(compiled)(torch.randn(1, 3, device=check.device))
 
 
+def test_size_one_is_refused_where_it_would_turn_a_written_copy_into_a_view(check):
+    def program(x):
+        return x[0:4:3].flatten().fill_(1)
+
+    compiled = check(program, torch.randn(6, 7), dynamic_shapes=({1: Dim.AUTO},))
+    with pytest.raises(ingot.InputError, match="to make a copy"):
+        check.load(compiled)(torch.randn(6, 1, device=check.device))
+
+
 def test_automatic_sizes_accept_one(check):
     model = nn.Linear(3, 2)
     check(model, torch.randn(4, 3), dynamic_shapes=({0: Dim.AUTO},), also=[(torch.randn(1, 3),)])
