@@ -86,7 +86,10 @@ TEST_CASE("every problem has candidates, with distinct names and valid launches"
 TEST_CASE("each kind of problem goes to its main loop") {
   CHECK(best(linear(16384, 3072, 768)).header == "HopperGemm.cuh");
   CHECK(best(linear(8192, 50257, 768)).header == "HopperGemm.cuh");
-  CHECK(best(linear(1, 2048, 8192)).header == "Gemv.cuh");
+  GemmProblem normalized = linear(1, 16384, 2048);
+  normalized.prologue = true;
+  CHECK(best(normalized).header == "Gemv.cuh");
+  CHECK(best(linear(1, 2048, 8192), kA100).header == "Gemv.cuh");
   CHECK(best(linear(1, 2048, 8192, DType::F32), kA100).header == "Gemv.cuh");
   CHECK(best(linear(4096, 4096, 4096), kA100).name == "mma_128x128");
   CHECK(best(linear(4096, 4096, 4096, DType::F32)).name == "fma_128x128");
