@@ -14,16 +14,17 @@ using namespace mlir;
 
 namespace ingot {
 
-void addAtenToPrim(OpPassManager &passes) {
+void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createFunctionalizePass());
   passes.addPass(createDecompose());
   passes.addPass(createSimplify());
 }
 
-void addPrimToKernel(OpPassManager &passes, bool fuse, std::optional<DType> half) {
+void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
+  const bool fuse = options.fuse;
   passes.addPass(createRefineAttention());
-  if (half)
-    passes.addPass(createLowerPrecision({*half == DType::BF16}));
+  if (options.precision == Precision::BF16 || options.precision == Precision::F16)
+    passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
   if (fuse) {
     passes.addPass(createNarrowRows());
     passes.addPass(createMergeProducts());

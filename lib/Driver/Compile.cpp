@@ -20,14 +20,6 @@ using llvm::Error;
 namespace ingot {
 namespace {
 
-std::optional<DType> halfType(Precision precision) {
-  if (precision == Precision::BF16)
-    return DType::BF16;
-  if (precision == Precision::F16)
-    return DType::F16;
-  return std::nullopt;
-}
-
 /// The model on its way to one target.
 struct Variant {
   Target target;
@@ -139,13 +131,13 @@ private:
     if (Error error = import(variant))
       return error;
     ModuleOp module = *variant.module;
-    if (options.precision == Precision::TF32)
+    if (options.pipeline.precision == Precision::TF32)
       module->setAttr(cuda::kTf32Attribute, UnitAttr::get(&context));
     if (Error error = runPasses(module, [&](OpPassManager &passes) {
           if (stage >= Stage::Prim)
-            addAtenToPrim(passes);
+            addAtenToPrim(passes, options.pipeline);
           if (stage >= Stage::Kernel)
-            addPrimToKernel(passes, options.fuse, halfType(options.precision));
+            addPrimToKernel(passes, options.pipeline);
         }))
       return error;
     if (stage < Stage::Plan)

@@ -61,8 +61,8 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   for (const EntrySource &entry : options.entries)
     if (sys::fs::equivalent(entry.path, output))
       return badInput("the output would overwrite the archive " + entry.path);
-  options.fuse = !noFuse;
-  options.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
+  options.pipeline.fuse = !noFuse;
+  options.pipeline.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
   options.tuning = tuning;
   options.note = note;
   options.jobs = jobs;

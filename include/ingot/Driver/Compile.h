@@ -3,6 +3,8 @@
 #ifndef INGOT_DRIVER_COMPILE_H
 #define INGOT_DRIVER_COMPILE_H
 
+#include "ingot/Passes/Options.h"
+
 #include "llvm/Support/Error.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -14,9 +16,6 @@ namespace ingot {
 
 enum class Stage { Aten, Prim, Kernel, Plan, Shim, Cuda, Ptx, Llvm };
 
-/// What the products of a float32 model are computed in.
-enum class Precision { Exported, TF32, BF16, F16 };
-
 struct EntrySource {
   std::string name;
   std::string path;
@@ -27,8 +26,7 @@ struct CompileOptions {
   std::string target = "cpu"; ///< Or GPUs, with commas between
   /// The library's path. Its stem, less "lib", names the model and the header beside it.
   std::string output;
-  bool fuse = true;
-  Precision precision = Precision::Exported;
+  PipelineOptions pipeline;
   std::string tuning; ///< The path of a tuning file, if any
   bool lazy = false;  ///< Embed kernel sources, to be compiled and tuned at the first call
   /// Told of things that are not errors, but that the user should know.

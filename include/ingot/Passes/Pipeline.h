@@ -3,15 +3,14 @@
 #ifndef INGOT_PASSES_PIPELINE_H
 #define INGOT_PASSES_PIPELINE_H
 
-#include "ingot/Support/DType.h"
+#include "ingot/Passes/Options.h"
 
 #include "mlir/Pass/PassManager.h"
 
 namespace ingot {
 
-void addAtenToPrim(mlir::OpPassManager &passes);
-/// If `half` is given, products of f32 are done in that type.
-void addPrimToKernel(mlir::OpPassManager &passes, bool fuse, std::optional<DType> half = {});
+void addAtenToPrim(mlir::OpPassManager &passes, const PipelineOptions &options);
+void addPrimToKernel(mlir::OpPassManager &passes, const PipelineOptions &options);
 void addKernelToPlan(mlir::OpPassManager &passes);
 
 void registerDialects(mlir::DialectRegistry &registry);
