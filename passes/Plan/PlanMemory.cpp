@@ -1,9 +1,6 @@
 #include "ingot/Passes/Plan.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/Sequence.h"
-
-#include <numeric>
 
 namespace ingot {
 #define GEN_PASS_DEF_PLANMEMORY
@@ -16,27 +13,17 @@ using namespace ingot::plan;
 
 namespace {
 
-/// At least `size * scale` bytes, where `size` is a multiple of the alignment.
-struct ScaledSize {
-  int64_t size;
-  sym::Expr scale;
-};
-
-ScaledSize factorize(sym::Expr bytes) {
-  int64_t factor = bytes.offset();
-  for (const sym::Term &term : bytes.terms())
-    factor = std::gcd(factor, term.coefficient);
-  const auto padded = static_cast<int64_t>(llvm::alignTo(factor, kAlignment));
-  if (bytes.isConstant())
-    return {padded, 1};
-  // Padding the factor wastes memory in proportion to the size, which is worth it only in small
-  // measure. Padding the whole size wastes next to none, but shares with equal sizes alone.
-  if (padded - factor <= factor / 8)
-    return {padded, *sym::exactDiv(bytes, factor)};
-  return {kAlignment, sym::ceilDiv(bytes, kAlignment)};
+/// Memory matters most in large calls, so dynamic sizes count as fairly large.
+int64_t typicalBytes(sym::Expr bytes) {
+  constexpr int64_t kGuess = 256, kMost = int64_t(1) << 48;
+  const int64_t typical = bytes.evaluate([&](const sym::Atom &symbol) {
+    return std::clamp(kGuess, symbol.range.min, symbol.range.max);
+  });
+  return static_cast<int64_t>(llvm::alignTo(
+      bytes.isConstant() ? typical : std::clamp<int64_t>(typical, 1, kMost), kAlignment));
 }
 
-/// Gives offsets to the allocations of one arena. Finding the best is NP-hard, so this places them
+/// Gives offsets to allocations. Finding the best is NP-hard, so this places them
 /// greedily in several orders and keeps the lowest result.
 class Packer {
 public:
@@ -46,6 +33,8 @@ public:
   }
 
   SmallVector<int64_t> pack() {
+    if (sizes.empty())
+      return {};
     neighbours.resize(sizes.size());
     for (auto [a, b] : findLiveTogether(lifetimes)) {
       neighbours[a].push_back(b);
@@ -140,32 +129,26 @@ void planEntry(EntryOp entry) {
     if (map->use_empty())
       map.erase();
 
-  struct Arena {
-    Packer packer;
-    SmallVector<std::pair<AllocOp, int64_t>> allocations;
-  };
-  llvm::MapVector<sym::Expr, Arena> arenas;
+  Packer packer;
+  SmallVector<AllocOp> allocations;
   const DenseMap<Value, Lifetime> lifetimes = computeLifetimes(entry);
   for (AllocOp alloc : llvm::make_early_inc_range(entry.getOps<AllocOp>())) {
     if (alloc->use_empty()) {
       alloc.erase();
       continue;
     }
-    const auto [size, scale] = factorize(alloc.getBytes());
-    Arena &arena = arenas[scale];
-    arena.packer.add(size, lifetimes.at(alloc));
-    arena.allocations.emplace_back(alloc, size);
+    packer.add(typicalBytes(alloc.getBytes()), lifetimes.at(alloc));
+    allocations.push_back(alloc);
   }
 
-  for (auto &[scale, arena] : arenas) {
-    const SmallVector<int64_t> offsets = arena.packer.pack();
-    for (auto [allocation, offset] : llvm::zip_equal(arena.allocations, offsets)) {
-      auto [alloc, size] = allocation;
-      OpBuilder builder(alloc);
-      alloc.replaceAllUsesWith(
-          SliceOp::create(builder, alloc.getLoc(), offset, offset + size, scale).getResult());
-      alloc.erase();
-    }
+  for (auto [alloc, offset] : llvm::zip_equal(allocations, packer.pack())) {
+    OpBuilder builder(alloc);
+    const sym::Expr bytes = alloc.getBytes();
+    alloc.replaceAllUsesWith(SliceOp::create(builder, alloc.getLoc(), offset,
+                                             offset + typicalBytes(bytes),
+                                             bytes.isConstant() ? nullptr : alloc.getBytesAttr())
+                                 .getResult());
+    alloc.erase();
   }
 }
 

@@ -44,7 +44,7 @@ def live_peak(plan: str) -> int | None:
     for time, line in enumerate(entry.splitlines()):
         values = re.findall(r"(?<= |\()%\d+", line)
         used = {name for value in values for name in slices_of.get(value, ())}
-        if match := re.match(r" *(%\d+) = plan.slice (\d+) to (\d+)( times)?", line):
+        if match := re.match(r" *(%\d+) = plan.slice (\d+) to (\d+)( bytes)?", line):
             if match[4]:
                 return None
             sizes[match[1]], slices_of[match[1]] = int(match[3]) - int(match[2]), {match[1]}

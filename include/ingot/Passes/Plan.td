@@ -26,9 +26,8 @@ def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
     is left, and that slices which are live together do not overlap at any size. Numerics are
     unchanged.
 
-    Allocations whose sizes are constant multiples of one expression share an arena, and are packed
-    by those constants. The packing is then equally tight at every size, and needs no upper bound
-    on any symbol.
+    Dynamic sizes are packed at typical values. That fixes the order of the slices, from which their
+    places follow at any size, so no symbol needs an upper bound.
 
     ```mlir
     %a = plan.alloc #prim.expr<"1024*s0">   // launches 0 and 1
@@ -39,9 +38,9 @@ def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
     becomes
 
     ```mlir
-    %a = plan.slice 0 to 1024 times <"s0">
-    %b = plan.slice 1024 to 1536 times <"s0">
-    %c = plan.slice 0 to 768 times <"s0">
+    %a = plan.slice 0 to 262144 bytes <"1024*s0">
+    %b = plan.slice 262144 to 393216 bytes <"512*s0">
+    %c = plan.slice 0 to 196608 bytes <"768*s0">
     ```
   }];
   let dependentDialects = ["::ingot::plan::PlanDialect"];

@@ -95,8 +95,7 @@ static LogicalResult verifySlicesApart(EntryOp entry) {
   for (auto [i, j] : findLiveTogether(lifetimes)) {
     SliceOp a = slices[i];
     SliceOp b = slices[j];
-    if (a.getScale() != b.getScale() ||
-        std::max(a.getBegin(), b.getBegin()) >= std::min(a.getEnd(), b.getEnd()))
+    if (std::max(a.getBegin(), b.getBegin()) >= std::min(a.getEnd(), b.getEnd()))
       continue;
     InFlightDiagnostic error = b.emitOpError("overlaps a slice that is live at the same time");
     error.attachNote(a.getLoc()) << "that slice is " << a.getBegin() << " to " << a.getEnd();
@@ -166,6 +165,8 @@ LogicalResult AllocOp::verify() { return verifyBytes(*this, getBytes()); }
 LogicalResult SliceOp::verify() {
   if (getBeginAttr().getInt() < 0 || getEndAttr().getInt() < getBeginAttr().getInt())
     return emitOpError("must have 0 <= begin <= end");
+  if (getBytes() && getBegin() == getEnd())
+    return emitOpError("needs room at typical sizes, since its size is dynamic");
   if (getBegin() % kAlignment != 0 || getEnd() % kAlignment != 0)
     return emitOpError() << "must begin and end at multiples of " << kAlignment;
   return success();

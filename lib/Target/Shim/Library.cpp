@@ -1,4 +1,4 @@
-// Works out where things lie: weights, state, and the arenas of the workspace.
+// Works out where things lie: weights, state and kernels.
 
 #include "Printers.h"
 
@@ -155,28 +155,6 @@ SmallVector<const sym::Atom *> symbolsOf(plan::EntryOp entry) {
       for (const sym::Atom *leaf : size.leaves())
         symbols.try_emplace(leaf->name, leaf);
   return llvm::to_vector(llvm::make_second_range(symbols));
-}
-
-/// A negative scale would fold one arena over another.
-static sym::Expr safeScale(sym::Expr scale) { return sym::max(scale, 0); }
-
-Workspace::Workspace(plan::EntryOp entry) {
-  // The static arena goes first, so that its offsets stay constants.
-  llvm::MapVector<sym::Expr, int64_t> heights;
-  heights[1] = 0;
-  for (plan::SliceOp slice : entry.getOps<plan::SliceOp>()) {
-    int64_t &height = heights[slice.getScale()];
-    height = std::max<int64_t>(height, slice.getEndAttr().getInt());
-  }
-  for (auto [scale, height] : heights) {
-    arenaOffsets.try_emplace(scale, bytes);
-    bytes = bytes + safeScale(scale) * height;
-  }
-}
-
-sym::Expr Workspace::offsetOf(plan::SliceOp slice) const {
-  return arenaOffsets.at(slice.getScale()) +
-         safeScale(slice.getScale()) * slice.getBeginAttr().getInt();
 }
 
 } // namespace ingot::shim

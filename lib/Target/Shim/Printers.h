@@ -32,12 +32,12 @@ TensorInfo describeStorage(prim::GlobalOp global);
 /// The size symbols in the shapes of an entry's inputs, in order.
 llvm::SmallVector<const sym::Atom *> symbolsOf(plan::EntryOp entry);
 
-/// An entry's arenas, laid end to end.
+/// Where an entry's slices lie at the sizes of a call.
 struct Workspace {
   explicit Workspace(plan::EntryOp entry);
-  sym::Expr offsetOf(plan::SliceOp slice) const;
+  sym::Expr offsetOf(plan::SliceOp slice) const { return offsets.at(slice); }
 
-  llvm::DenseMap<sym::Expr, sym::Expr> arenaOffsets; ///< By scale
+  llvm::DenseMap<mlir::Operation *, sym::Expr> offsets;
   sym::Expr bytes = 0;
 };
 

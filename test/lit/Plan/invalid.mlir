@@ -2,9 +2,9 @@
 
 plan.entry @overlap {
   // expected-note @below {{that slice is 0 to 512}}
-  %a = plan.slice 0 to 512 times <"s0">
+  %a = plan.slice 0 to 512 bytes <"s0">
   // expected-error @below {{overlaps a slice that is live at the same time}}
-  %b = plan.slice 256 to 768 times <"s0">
+  %b = plan.slice 256 to 768 bytes <"s0">
   plan.copy %a to %b bytes <4>
 }
 

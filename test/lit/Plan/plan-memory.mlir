@@ -42,14 +42,13 @@ plan.entry @descriptor {
   plan.launch "loop" "k" = "k"(%map : !plan.descriptor) sizes <[]> over #plan.grid<[1, 1, 1] threads 32>
 }
 
-// Multiples of one unbounded size share an arena. A large factor is padded to join it; a small one
-// would waste too much, and gets an arena of its own.
+// Dynamic sizes are packed at typical values, whatever they are multiples of.
 // CHECK-LABEL: plan.entry @symbolic
-// CHECK:      plan.slice 0 to 1024 times <"s0{{[^"*]*}}">
-// CHECK-NEXT: plan.slice 4096 to 4608 times <"s0{{[^"*]*}}">
-// CHECK-NEXT: plan.slice 0 to 4096 times <"s0{{[^"*]*}}">
-// CHECK-NEXT: plan.slice 0 to 256 times <"{{.*}} // 64">
-// CHECK-NEXT: plan.slice 0 to 512 times <"s0{{[^"*]*}}*s0{{[^"*]*}}">
+// CHECK:      plan.slice 0 to 262144 bytes <"1024*s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 1025024 to 1156096 bytes <"512*s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 0 to 1025024 bytes <"4004*s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 33554432 to 33555456 bytes <"4*s0{{[^"*]*}}">
+// CHECK-NEXT: plan.slice 0 to 33554432 bytes <"512*s0{{[^"*]*}}*s0{{[^"*]*}}">
 plan.entry @symbolic {
   %a = plan.alloc <"1024*s0">
   %b = plan.alloc <"512*s0">

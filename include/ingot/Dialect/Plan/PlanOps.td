@@ -87,12 +87,12 @@ def Plan_AllocOp : Plan_BufferOp<"alloc"> {
 def Plan_SliceOp : Plan_BufferOp<"slice"> {
   let summary = "An allocation that has its place in the workspace";
   let description = [{
-    The workspace has one arena for each distinct `scale`, and this slice is the bytes from
-    `begin * scale` to `end * scale` of that arena. So slices keep apart at every size, and
-    comparing integers shows it. `begin` and `end` are multiples of 256.
+    `begin` and `end` are multiples of 256. They are the place at typical sizes, where comparing
+    integers shows that slices keep apart. A slice whose size is dynamic also has `bytes`. At the
+    sizes of a call, each slice begins above those that are live with it and lie lower here.
   }];
-  let arguments = (ins I64Attr:$begin, I64Attr:$end, DefaultValuedAttr<Prim_ExprAttr, "1">:$scale);
-  let assemblyFormat = "$begin `to` $end (`times` $scale^)? attr-dict";
+  let arguments = (ins I64Attr:$begin, I64Attr:$end, OptionalAttr<Prim_ExprAttr>:$bytes);
+  let assemblyFormat = "$begin `to` $end (`bytes` $bytes^)? attr-dict";
 }
 
 def Plan_TensorMapOp : Plan_Op<"tensor_map", [Pure]> {

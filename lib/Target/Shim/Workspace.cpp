@@ -1,0 +1,152 @@
+// Turns the packing of an entry's slices into offsets that hold at every size.
+
+#include "Printers.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace ingot::shim {
+namespace {
+
+/// A number of bytes, as how many it has of each of the entry's units.
+using Sum = SmallVector<int64_t>;
+
+/// The expressions that the sizes of an entry's slices are multiples of. None is negative, so sums
+/// of them can be compared term by term, where their polynomials often cannot.
+class Units {
+public:
+  /// The slice's size, rounded up to the alignment.
+  Sum measure(plan::SliceOp slice) {
+    const int64_t typical = slice.getEndAttr().getInt() - slice.getBeginAttr().getInt();
+    const auto [count, unit] = factorize(slice.getBytes().value_or(typical));
+    const double typicalUnit = count == 0 ? 1 : static_cast<double>(typical) / count;
+    const auto *known = units.insert({unit, typicalUnit}).first;
+    Sum sum(known - units.begin(), 0);
+    sum.push_back(count);
+    return sum;
+  }
+
+  double typical(const Sum &sum) const {
+    double bytes = 0;
+    for (auto [count, unit] : llvm::zip(sum, units))
+      bytes += static_cast<double>(count) * unit.second;
+    return bytes;
+  }
+
+  sym::Expr exact(const Sum &sum) const {
+    sym::Expr bytes = 0;
+    for (auto [count, unit] : llvm::zip(sum, units))
+      bytes = bytes + count * sym::max(unit.first, 0);
+    return bytes;
+  }
+
+private:
+  static std::pair<int64_t, sym::Expr> factorize(sym::Expr bytes) {
+    if (bytes.isConstant())
+      return {bytes.offset(), 1};
+    int64_t factor = bytes.offset();
+    for (const sym::Term &term : bytes.terms())
+      factor = std::gcd(factor, term.coefficient);
+    // Padding the factor wastes memory in proportion to the size, which is worth it only in small
+    // measure. Padding the whole size wastes next to none, but needs a unit of its own.
+    const auto padded = static_cast<int64_t>(llvm::alignTo(factor, plan::kAlignment));
+    if (padded - factor <= factor / 16)
+      return {padded, *sym::exactDiv(bytes, factor)};
+    return {plan::kAlignment, sym::ceilDiv(bytes, plan::kAlignment)};
+  }
+
+  llvm::MapVector<sym::Expr, double> units; ///< With their typical values
+};
+
+Sum combine(Sum a, const Sum &b, function_ref<int64_t(int64_t, int64_t)> function) {
+  a.resize(std::max(a.size(), b.size()));
+  for (auto [mine, other] : llvm::zip(a, b))
+    mine = function(mine, other);
+  return a;
+}
+
+Sum greater(const Sum &a, const Sum &b) {
+  return combine(a, b, [](int64_t x, int64_t y) { return std::max(x, y); });
+}
+
+bool covers(const Sum &a, const Sum &b) {
+  return llvm::all_of(combine(a, b, std::minus<>()), [](int64_t rest) { return rest >= 0; });
+}
+
+/// The largest of a few sums.
+class Height {
+public:
+  /// Afterwards it is at least `other` at every size.
+  void raiseTo(const Height &other, const Units &units) {
+    for (const Sum &sum : other.sums)
+      include(sum);
+    while (sums.size() > kMostSums)
+      include(cheapestCover(units));
+  }
+
+  Height plus(const Sum &size) const {
+    Height result = *this;
+    for (Sum &sum : result.sums)
+      sum = combine(sum, size, std::plus<>());
+    return result;
+  }
+
+  sym::Expr exact(const Units &units) const {
+    sym::Expr bytes = units.exact(sums.front());
+    for (const Sum &sum : llvm::drop_begin(sums))
+      bytes = sym::max(bytes, units.exact(sum));
+    return bytes;
+  }
+
+private:
+  static constexpr size_t kMostSums = 4;
+
+  void include(const Sum &sum) {
+    if (llvm::any_of(sums, [&](const Sum &mine) { return covers(mine, sum); }))
+      return;
+    llvm::erase_if(sums, [&](const Sum &mine) { return covers(sum, mine); });
+    sums.push_back(sum);
+  }
+
+  /// One sum that can stand for two.
+  Sum cheapestCover(const Units &units) const {
+    SmallVector<Sum> pairs;
+    for (auto [index, a] : llvm::enumerate(sums))
+      for (const Sum &b : ArrayRef(sums).take_front(index))
+        pairs.push_back(greater(a, b));
+    return std::ranges::min(pairs, {}, [&](const Sum &sum) { return units.typical(sum); });
+  }
+
+  SmallVector<Sum> sums = {Sum()};
+};
+
+} // namespace
+
+Workspace::Workspace(plan::EntryOp entry) {
+  SmallVector<plan::SliceOp> slices;
+  entry.walk([&](plan::SliceOp slice) { slices.push_back(slice); });
+  llvm::stable_sort(slices, [](plan::SliceOp a, plan::SliceOp b) {
+    return std::pair(a.getBegin(), a.getEnd()) < std::pair(b.getBegin(), b.getEnd());
+  });
+  const DenseMap<Value, plan::Lifetime> lifetimes = plan::computeLifetimes(entry);
+  SmallVector<SmallVector<size_t>> beneath(slices.size());
+  for (auto [a, b] : plan::findLiveTogether(llvm::map_to_vector(
+           slices, [&](plan::SliceOp slice) { return lifetimes.lookup(slice); })))
+    beneath[std::max(a, b)].push_back(std::min(a, b));
+
+  Units units;
+  SmallVector<Height> ends;
+  Height top;
+  for (auto [slice, lower] : llvm::zip_equal(slices, beneath)) {
+    Height begin;
+    for (const size_t other : lower)
+      begin.raiseTo(ends[other], units);
+    offsets.try_emplace(slice, begin.exact(units));
+    ends.push_back(begin.plus(units.measure(slice)));
+    top.raiseTo(ends.back(), units);
+  }
+  bytes = top.exact(units);
+}
+
+} // namespace ingot::shim
