@@ -2,8 +2,9 @@
 
 #include "ingot/Dialect/Plan/Plan.h"
 #include "ingot/Support/Error.h"
-#include "ingot/Support/Target.h"
+#include "ingot/Target/CUDA/Emit.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -35,6 +36,17 @@ bool nestsTooDeeply(StringRef text) {
       depth += (c == '[' || c == '{') - (c == ']' || c == '}');
   }
   return depth > kMaxDepth;
+}
+
+llvm::Error refuseSchedule(StringRef path, StringRef schedule, plan::LaunchOp launch) {
+  auto kernel =
+      launch->getParentOfType<ModuleOp>().lookupSymbol<kernel::FuncOp>(launch.getKernel());
+  return makeError(
+      Fault::BadInput,
+      formatv("{0} gives the schedule {1} to {2}, but this ingot has no such candidate "
+              "for it; run `ingot tune` again\n  note: the candidates are {3}",
+              path, schedule, launch.getCandidateAttr().getProblem(),
+              llvm::join(cuda::listSchedules(kernel, Target::of(kernel)), ", ")));
 }
 
 } // namespace
@@ -104,10 +116,7 @@ llvm::Error Tuning::check(ModuleOp module, function_ref<void(const Twine &)> not
       if (tuned == schedules.end())
         untuned.insert(problem);
       else if (tuned->second != candidate.getSchedule())
-        return makeError(Fault::BadInput,
-                         formatv("{0} gives the schedule {1} to {2}, but this ingot has no such "
-                                 "candidate for it; run `ingot tune` again",
-                                 path, tuned->second, problem));
+        return refuseSchedule(path, tuned->second, launch);
     }
   }
   if (!untuned.empty())

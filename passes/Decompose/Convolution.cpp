@@ -12,10 +12,13 @@ Tensor convolve(Call &c, bool transposed) {
   weight = weight.to(x.dtype());
   Convolution convolution(c, weight);
   Sizes space = c.shape().take_back(weight.rank() - 2);
-  Tensor sums =
-      transposed ? convolution.transposed(x, weight, space) : convolution.forward(x, weight, space);
-  // The bias and the cast come before the permutation, next to the convolution they fuse with.
-  sums = affine(sums.moveAxis(1, -1), {}, c.tensor("bias")).to(c.dtype()).moveAxis(-1, 1);
+  x = x.moveAxis(1, -1);
+  weight = weight.moveAxis(1, -1);
+  // The bias and the cast come before any view, next to the convolution they fuse with.
+  auto finish = [&](Tensor sums) { return affine(sums, {}, c.tensor("bias")).to(c.dtype()); };
+  const Tensor sums = (transposed ? prim::convolveTransposed(x, weight, space, convolution, finish)
+                                  : finish(prim::convolve(x, weight, space, convolution)))
+                          .moveAxis(-1, 1);
   return c.rank() < sums.rank() ? sums.select(0, 0) : sums;
 }
 

@@ -2,7 +2,8 @@
 
 namespace ingot::decompose {
 
-Convolution::Convolution(Call &call, Tensor weight) : groups(call.integer("groups", 1)) {
+Convolution::Convolution(Call &call, Tensor weight) {
+  groups = call.integer("groups", 1);
   int64_t count = weight.rank() - 2;
   stride = call.perAxis("stride", count, 1);
   dilation = call.perAxis("dilation", count, 1);
@@ -18,44 +19,13 @@ Convolution::Convolution(Call &call, Tensor weight) : groups(call.integer("group
 }
 
 Tensor Convolution::forward(Tensor input, Tensor weight, Sizes space) const {
-  Shape shape = joined(joined(input.size(0), space), weight.size(0));
-  DType sums = accumulationType(input.dtype());
-  if (isEmpty(input))
-    return full(input.getBuilder(), shape, sums, 0).moveAxis(-1, 1);
-  auto conv = ConvOp::create(input.getBuilder(), input.type().with(shape).with(sums),
-                             input.moveAxis(1, -1).value(), weight.moveAxis(1, -1).value(), stride,
-                             padding, dilation, groups);
-  return input.wrap(conv).moveAxis(-1, 1);
+  return convolve(input.moveAxis(1, -1), weight.moveAxis(1, -1), space, *this).moveAxis(-1, 1);
 }
 
-/// A plain convolution, with the kernel reversed, over the input with zeros between its elements.
 Tensor Convolution::transposed(Tensor input, Tensor weight, Sizes space) const {
-  Sizes window = weight.shape().drop_front(2);
-  Expr features = weight.size(1), channels = floorDiv(weight.size(0), groups);
-  Tensor filter = weight.view(joined({features * groups, channels}, window), [&](Sizes at) {
-    Shape source{floorDiv(at[0], features) * channels + at[1], mod(at[0], features)};
-    for (auto [i, size] : llvm::zip(at.drop_front(2), window))
-      source.push_back(size - 1 - i);
-    return source;
-  });
-
-  Shape shape(input.shape().take_front(2));
-  for (size_t axis = 0; axis < window.size(); ++axis)
-    shape.push_back(space[axis] + dilation[axis] * (window[axis] - 1));
-  auto spaced = [&](Sizes at) {
-    Shape source(at.take_front(2));
-    for (size_t axis = 0; axis < window.size(); ++axis) {
-      Expr i = at[axis + 2] + padding[axis] - dilation[axis] * (window[axis] - 1);
-      // A remainder pushes the position off the axis.
-      source.push_back(floorDiv(i, stride[axis]) -
-                       mod(i, stride[axis]) * (shape[axis + 2] + padding[axis]));
-    }
-    return source;
-  };
-  Convolution plain = *this;
-  plain.stride.assign(window.size(), 1);
-  plain.padding.assign(window.size(), 0);
-  return plain.forward(pad(input, shape, spaced, 0), filter, space);
+  return convolveTransposed(input.moveAxis(1, -1), weight.moveAxis(1, -1), space, *this,
+                            std::identity())
+      .moveAxis(-1, 1);
 }
 
 Windows Windows::sliding(Call &call, Sizes input, Sizes output) {

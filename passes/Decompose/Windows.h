@@ -5,10 +5,11 @@
 
 #include "Formulas.h"
 
+#include "ingot/Dialect/Prim/Convolution.h"
+
 namespace ingot::decompose {
 
-/// A convolution's parameters, one for each spatial axis. `padding` is that before the axis.
-struct Convolution {
+struct Convolution : prim::Stepping {
   /// From the arguments `stride`, `padding`, `dilation` and `groups`.
   Convolution(Call &call, Tensor weight);
 
@@ -16,9 +17,6 @@ struct Convolution {
   /// `space` is the result's spatial shape.
   Tensor forward(Tensor input, Tensor weight, Sizes space) const;
   Tensor transposed(Tensor input, Tensor weight, Sizes space) const;
-
-  Integers stride, padding, dilation;
-  int64_t groups;
 };
 
 /// The windows along one axis.

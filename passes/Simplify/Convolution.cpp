@@ -1,9 +1,12 @@
 // The forms that a convolution runs in: as it is, where a kernel gathers the patches itself; as a
 // matmul of patches; or, with few features to a group, as a sum over the window.
+//
+// No form multiplies an input by a zero that the filter lacks, since that would spread a NaN.
 
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Convolution.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 using namespace mlir;
@@ -27,54 +30,53 @@ public:
   Tensor expand() {
     if (groups > 1 && estimate(features) < 8)
       return sumOverWindow();
-    if (!target.isGpu() || groups > 1 || patchesAreAView())
+    if (!target.isGpu() || patchesAreAView())
       return multiplyPatches();
     if (window.size() == 1)
       return asTwoDimensional();
     if (isStem())
-      return foldStrideIntoChannels();
+      return foldRowsIntoChannels();
     return estimate(channels) >= 16 && cuda::hasMainLoop(op, target) ? Tensor() : multiplyPatches();
   }
 
 private:
-  Tensor convolve(Tensor x, Tensor weights, Sizes shape, ArrayRef<int64_t> strides,
-                  ArrayRef<int64_t> padding, ArrayRef<int64_t> dilation) {
-    return x.wrap(ConvOp::create(x.getBuilder(), result.type().with(shape), x.value(),
-                                 weights.value(), strides, padding, dilation, 1));
-  }
-
   bool patchesAreAView() {
     return taps == 1 && input.shape().drop_back() == result.shape().drop_back() &&
            llvm::all_of(op.getStrides(), [](int64_t stride) { return stride == 1; });
   }
 
   Tensor asTwoDimensional() {
-    return convolve(input.unsqueeze(1), filter.unsqueeze(1),
-                    {result.size(0), 1, result.size(1), result.size(2)}, {1, op.getStrides()[0]},
-                    {0, op.getPadding()[0]}, {1, op.getDilation()[0]})
+    return convolve(
+               input.unsqueeze(1), filter.unsqueeze(1), {1, result.size(1)},
+               {{1, op.getStrides()[0]}, {0, op.getPadding()[0]}, {1, op.getDilation()[0]}, groups})
         .reshape(result.shape());
   }
 
-  /// A wide window that steps by two over a picture's few channels.
+  /// Large windows that overlap, on a picture's few channels.
   bool isStem() {
-    return op.getStrides() == ArrayRef<int64_t>({2, 2}) &&
-           op.getDilation() == ArrayRef<int64_t>({1, 1}) && channels.range().max <= 4 &&
-           taps.isConstant() && taps.offset() >= 25;
+    return groups == 1 && window.size() == 2 && filter.numel().isConstant() &&
+           channels.offset() <= 4 && (window[0] * channels).offset() > 8 && taps.offset() >= 25 &&
+           window[1].offset() > 2 * op.getStrides()[1] && op.getDilation()[1] == 1;
   }
 
-  /// Each 2 x 2 block of pixels becomes one pixel of 16 channels, which tensor cores can take.
-  Tensor foldStrideIntoChannels() {
-    auto blocks = [&](Tensor x, Expr height, Expr width, ArrayRef<int64_t> shift) {
-      auto source = [&](Sizes at) -> sym::Shape {
-        return {at[0], 2 * at[1] + at[3] - shift[0], 2 * at[2] + at[4] - shift[1], at[5]};
-      };
-      return pad(x, {x.size(0), height, width, 2, 2, 4}, source, 0)
-          .reshape({x.size(0), height, width, 16});
+  /// Each column of a window becomes one pixel, with enough channels for tensor cores.
+  Tensor foldRowsIntoChannels() {
+    const Expr column = window[0] * channels, aligned = sym::ceilDiv(column, 8) * 8;
+    auto widen = [&](Tensor x) {
+      return pad(x.reshape(join(x.shape().take_front(3), column)),
+                 join(x.shape().take_front(3), aligned), sameIndices, 0);
     };
-    Expr height = sym::ceilDiv(window[0], 2), width = sym::ceilDiv(window[1], 2);
-    return convolve(
-        blocks(input, result.size(1) + height - 1, result.size(2) + width - 1, op.getPadding()),
-        blocks(filter, height, width, {0, 0}), result.shape(), {1, 1}, {0, 0}, {1, 1});
+    const ArrayRef<int64_t> strides = op.getStrides(), padding = op.getPadding();
+    const Expr width = (result.size(2) - 1) * strides[1] + window[1];
+    const Tensor columns = pad(
+        input, {input.size(0), result.size(1), width, window[0], channels},
+        [&](Sizes at) -> sym::Shape {
+          return {at[0], at[1] * strides[0] + at[3] * op.getDilation()[0] - padding[0],
+                  at[2] - padding[1], at[4]};
+        },
+        0);
+    return convolve(widen(columns), widen(filter.transpose(1, 2).unsqueeze(1)),
+                    result.shape().slice(1, 2), {{1, strides[1]}, {0, 0}, {1, 1}});
   }
 
   /// [rows, taps, groups, channels]

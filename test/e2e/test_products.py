@@ -43,6 +43,9 @@ def test_convolutions(check, dtype):
         "patches": (nn.Conv2d(3, 32, 8, 8), (2, 3, 24, 32)),
         "depthwise": (nn.Conv2d(48, 48, 7, padding=3, groups=48), (2, 48, 9, 10)),
         "grouped": (nn.Conv2d(64, 32, 3, padding=1, groups=4), (2, 64, 8, 8)),
+        "groups_of_tiles": (nn.Conv2d(96, 192, 3, 2, 1, groups=3), (2, 96, 19, 21)),
+        "narrow_groups": (nn.Conv2d(80, 80, 3, padding=1, groups=5), (3, 80, 12, 13)),
+        "groups_on_one_axis": (nn.Conv1d(96, 96, 8, padding=4, groups=2), (2, 96, 77)),
         "one_axis": (nn.Conv1d(80, 64, 3, 2, 1), (2, 80, 101)),
         "three_axes": (nn.Conv3d(16, 8, 3, padding=1), (1, 16, 4, 5, 6)),
         "transposed": (nn.ConvTranspose2d(32, 16, 4, 2, 1), (2, 32, 7, 6)),
@@ -54,8 +57,44 @@ def test_convolutions(check, dtype):
     bundle.check(check)
 
 
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
+def test_transposed_convolutions(check, dtype):
+    layers = {
+        "uneven_phases": (nn.ConvTranspose2d(32, 24, 3, 2, 1, 1), (2, 32, 7, 6)),
+        "apart": (nn.ConvTranspose2d(16, 8, (2, 1), (2, 3), 0, (1, 2)), (1, 16, 5, 4)),
+        "cropped": (nn.ConvTranspose2d(16, 8, 3, (1, 2), (3, 5)), (1, 16, 9, 11)),
+        "dilated": (nn.ConvTranspose2d(16, 8, 3, (2, 3), 1, dilation=2), (1, 16, 5, 4)),
+        "grouped": (nn.ConvTranspose2d(32, 48, (4, 3), 2, 1, groups=2), (2, 32, 5, 6)),
+        "depthwise": (nn.ConvTranspose2d(8, 8, 3, 2, groups=8, bias=False), (1, 8, 4, 5)),
+        "one_axis": (nn.ConvTranspose1d(64, 32, 16, 8, 4), (2, 64, 21)),
+        "three_axes": (nn.ConvTranspose3d(4, 6, 3, (2, 1, 2), 1), (1, 4, 3, 4, 5)),
+    }
+    bundle = Bundle()
+    for name, (layer, shape) in layers.items():
+        bundle.add(name, layer.to(dtype), normal(dtype, *shape))
+    bundle.check(check)
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it(check):
+    def picture(channels):
+        x = torch.randn(1, channels, 21, 22, dtype=BF16)
+        x[0, 1, 10, 11] = x[0, 2, 5, 4] = torch.nan
+        return x
+
+    bundle = Bundle()
+    bundle.add("stem", nn.Conv2d(3, 16, 7, 2, 3, dtype=BF16), partial(picture, 3))
+    bundle.add("grouped", nn.Conv2d(64, 64, 3, groups=4, dtype=BF16), partial(picture, 64))
+    bundle.add("transposed", nn.ConvTranspose2d(16, 8, 3, 2, dtype=BF16), partial(picture, 16))
+    bundle.check(check)
+
+
 def test_a_convolution_of_any_picture(check):
-    model = nn.Sequential(nn.Conv2d(3, 32, 7, 2, 3), nn.ReLU(), nn.Conv2d(32, 40, 3, 2, 1))
+    model = nn.Sequential(
+        nn.Conv2d(3, 32, 7, 2, 3),
+        nn.ReLU(),
+        nn.Conv2d(32, 40, 3, 2, 1),
+        nn.ConvTranspose2d(40, 8, 3, 2, 1),
+    )
     picture = partial(torch.randn, dtype=BF16)
     check(
         model.to(BF16),

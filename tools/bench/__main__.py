@@ -58,7 +58,7 @@ def _parse() -> argparse.Namespace:
         add("--profile", action="store_true", help="time each of ingot's GPU kernels")
         add("--time-compile", action="append", metavar="CASE", help="compile it again, alone")
         add("--top", type=int, default=12, help="how many kernels of a profile to print")
-        add("--rounds", type=_positive, default=9, help="timings to take the median of")
+        add("--rounds", type=_positive, default=10, help="timings to take the median of")
         add("--cache", type=Path, default=cache, help="where archives and compiled peers stay")
         add("-j", "--jobs", type=_positive, default=cores, help="cases to prepare at once")
         add("--group", type=_positive, default=mode.group, help="cases in memory at once")

@@ -76,14 +76,14 @@ def interleaved(
 ) -> dict[str, list[float]]:
     """Milliseconds per call in each round, after one round of warm-up.
 
-    A GPU throttles under sustained work, so the contenders take turns at going first.
+    How much a GPU throttles depends on what it ran last. So the rounds go around the contenders in
+    each direction in turn, and each follows both its neighbours equally often.
     """
     time_ms = _cpu_ms if device == "cpu" else _device_ms if device_time else _gpu_ms
     names = list(contenders)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds + 1):
-        first = turn % len(names)
-        for name in names[first:] + names[:first]:
+        for name in names if turn % 2 else names[:1] + names[:0:-1]:
             samples[name].append(time_ms(contenders[name]))
     return {name: times[1:] for name, times in samples.items()}
 

@@ -1,4 +1,4 @@
-ingot_library(IngotPrim SOURCES Access.cpp Dialect.cpp Tensor.cpp Verify.cpp
+ingot_library(IngotPrim SOURCES Access.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs

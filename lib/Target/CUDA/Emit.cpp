@@ -10,6 +10,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -300,7 +301,8 @@ private:
                          pair(6),
                          pair(8),
                          pair(10),
-                         pair(12)};
+                         pair(12),
+                         list->size() > 14 ? list->back().offset() : 1};
     }
     if (problem.prologue)
       addFunctor("prologue", printPrologue(gemm.getPrologue().front()));
@@ -383,10 +385,19 @@ KernelSource emitKernel(kernel::FuncOp kernel, Target target) {
 
 std::vector<KernelSource> emitCandidates(kernel::FuncOp kernel, Target target) {
   KernelEmitter emitter(kernel, target);
+  // A tuner compiles and times each. Beyond the first few, only a family's best is worth that.
+  constexpr size_t kLeaders = 12;
   std::vector<KernelSource> sources;
+  llvm::StringSet<> families;
   for (const Candidate &candidate : emitter.findCandidates())
-    sources.push_back(emitter.emit(candidate));
+    if (families.insert(candidate.header).second || sources.size() < kLeaders)
+      sources.push_back(emitter.emit(candidate));
   return sources;
+}
+
+SmallVector<std::string> listSchedules(kernel::FuncOp kernel, Target target) {
+  return llvm::map_to_vector(KernelEmitter(kernel, target).findCandidates(),
+                             [](const Candidate &candidate) { return candidate.name; });
 }
 
 } // namespace ingot::cuda

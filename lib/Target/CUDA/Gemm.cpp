@@ -104,8 +104,8 @@ double memoryMicroseconds(const GemmProblem &problem) {
   const std::optional<Patches> &patches = problem.patches;
   double a = elements(problem.a, sizes.m);
   if (patches)
-    a = std::min<double>(
-        a, typical(patches->images * sym::product(patches->input) * patches->channels));
+    a = std::min<double>(a, typical(patches->images * sym::product(patches->input) *
+                                    patches->channels * patches->groups));
   const double operands = a + elements(problem.b, sizes.n);
   const double results = double(sizes.batches) * sizes.m * sizes.n;
   return (operands * byteSize(problem.a.dtype) +
@@ -117,15 +117,22 @@ DType accumulatorType(DType operand) {
   return isFloat(operand) ? computeType(operand) : DType::I64;
 }
 
-std::string spellPatches(const Patches &patches) {
+bool keepsToOneGroup(const GemmProblem &problem, int columns) {
+  return !problem.patches || problem.patches->groups == 1 ||
+         sym::provablyMultiple(problem.n, problem.patches->groups * columns);
+}
+
+std::string spellPatches(const Patches &patches, sym::Expr n) {
   auto axis = [&](int i) -> std::string {
     return formatv("{{.input = int({0}), .output = int({1}), .window = {2}, .stride = {3}, "
                    ".padding = {4}, .dilation = {5}}",
                    spell(patches.input[i]), spell(patches.output[i]), patches.window[i],
                    patches.strides[i], patches.padding[i], patches.dilation[i]);
   };
-  return formatv("const Patches patches{{.channels = int({0}),\n    .y = {1},\n    .x = {2}};\n",
-                 spell(patches.channels), axis(0), axis(1));
+  return formatv("const Patches patches{{.groups = {0}, .channels = int({1}), .features = {2},\n"
+                 "    .y = {3},\n    .x = {4}};\n",
+                 patches.groups, spell(patches.channels), spell(sym::floorDiv(n, patches.groups)),
+                 axis(0), axis(1));
 }
 
 std::string spellShape(const GemmProblem &problem) {
@@ -175,14 +182,9 @@ std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu
     return std::tie(a.microseconds, a.candidate.name) < std::tie(b.microseconds, b.candidate.name);
   });
 
-  // A tuner compiles and times each. Beyond the first few, only a family's best is worth that.
-  constexpr size_t kLeaders = 12;
   std::vector<Candidate> candidates;
-  for (gemm::Estimate &estimate : estimates) {
-    auto sameFamily = [&](const Candidate &c) { return c.header == estimate.candidate.header; };
-    if (candidates.size() < kLeaders || llvm::none_of(candidates, sameFamily))
-      candidates.push_back(std::move(estimate.candidate));
-  }
+  for (gemm::Estimate &estimate : estimates)
+    candidates.push_back(std::move(estimate.candidate));
   return candidates;
 }
 

@@ -52,21 +52,25 @@ double overlapped(std::initializer_list<double> parts) {
 struct Schedule {
   int rows, columns;
   int clusterM = 1, clusterN = 1, splits = 1;
+  bool pingPong = false;
   int loadedRows = 0, layers = 1, stages = 0, finishers = 0, depth = 1;
   bool persistent = false, roundSums = false, backwards = false;
 
-  int warps() const { return rows / 16 + finishers + 1; }
+  int teams() const { return pingPong ? 2 : 1; }
+  int teamWarps() const { return pingPong ? 4 : rows / 16; }
+  int warps() const { return teams() * teamWarps() + finishers + 1; }
   int cluster() const { return clusterM * clusterN * splits; }
   int layerBytes() const { return (loadedRows + columns) * kLayerRowBytes; }
 
   int sharedBytes() const {
     const int sums = rows * (columns + 8) * (roundSums ? 2 : 4);
     const int ring = stages * layers * layerBytes() + (rows - loadedRows) * kLayerRowBytes;
-    return 1024 + std::max(ring, sums) + (persistent || splits > 1 ? sums : 0) + 16 * (stages + 1);
+    return 1024 + std::max(ring, sums) + (persistent || splits > 1 ? sums : 0) +
+           8 * (2 * stages + 3 * teams());
   }
 
   std::string name() const {
-    std::string name = formatv("wgmma_{0}x{1}", rows, columns);
+    std::string name = formatv("wgmma_{0}x{1}{2}", rows, columns, pingPong ? "_pingpong" : "");
     if (clusterM * clusterN > 1)
       name += formatv("_cluster{0}x{1}", clusterM, clusterN);
     if (splits > 1)
@@ -93,6 +97,15 @@ public:
         add({.rows = 128, .columns = columns, .clusterN = 2});
       }
     }
+    add({.rows = 128, .columns = 128, .pingPong = true});
+    add({.rows = 128, .columns = 128, .clusterM = 2, .pingPong = true});
+    add({.rows = 128, .columns = 128, .clusterN = 2, .pingPong = true});
+    add({.rows = 64, .columns = 256, .clusterM = 2, .pingPong = true});
+    add({.rows = 128, .columns = 64, .pingPong = true});
+    add({.rows = 256, .columns = 64, .pingPong = true});
+    if (problem.patches && problem.patches->groups > 1)
+      for (int columns : {48, 32, 16})
+        add({.rows = 128, .columns = columns});
     for (int rows : {192, 256})
       for (int columns : {128, 64})
         add({.rows = rows, .columns = columns});
@@ -117,7 +130,7 @@ private:
   bool complete(Schedule &s) const {
     s.layers = s.rows == 64 && s.columns <= 128 && sizes.k >= 4 * layerDepth * s.splits ? 2 : 1;
     if ((problem.paired && s.columns % 64 != 0) || (problem.groups && s.cluster() > 1) ||
-        (problem.patches && s.clusterN > 1) ||
+        (problem.patches && s.clusterN > 1) || !keepsToOneGroup(problem, s.columns) ||
         problem.k.range().min <= layerDepth * s.layers * (s.splits - 1))
       return false;
     const int64_t mostRows = problem.m.range().max;
@@ -125,6 +138,8 @@ private:
         mostRows < s.rows && mostRows > 0 && a.kind == TmaOperand::AlongK && s.clusterN == 1;
     s.loadedRows = fewRows ? llvm::alignTo(mostRows, 8) : s.rows;
     s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
+    if (s.pingPong && !s.persistent)
+      return false;
     s.roundSums = problem.roundable && isHalf(problem.a.dtype) && s.splits == 1 &&
                   s.rows * s.columns > 64 * 64;
     // A product that narrows a large tensor usually follows the kernel that wrote it, whose last
@@ -132,7 +147,11 @@ private:
     s.backwards = s.persistent && !problem.patches && !problem.groups && sizes.k > sizes.n &&
                   double(sizes.m) * sizes.k * byteSize(problem.a.dtype) > kCachedBytes;
     // One or two for each of the four schedulers. The largest tiles leave registers for three.
-    s.finishers = s.rows == 64 ? 4 : s.columns > 192 || s.rows > 128 ? 3 : s.columns > 128 ? 4 : 8;
+    s.finishers = s.pingPong                        ? 3
+                  : s.rows == 64                    ? 4
+                  : s.columns > 192 || s.rows > 128 ? 3
+                  : s.columns > 128                 ? 4
+                                                    : 8;
     s.depth = epilogueDepth(s);
 
     s.stages =
@@ -152,8 +171,10 @@ private:
     const int elements = problem.width * (problem.paired ? 2 : 1);
     const int spareBytes = s.warps() <= 12 ? 256 : s.warps() <= 16 ? 128 : 64;
     const int byRegisters = spareBytes / (elements * std::max(problem.fetchedBytes, 2));
-    const int byCode = (s.finishers < 4 ? 1024 : 640) / (elements * (problem.epilogueCost + 2));
-    const int byWork = divideCeil(runs(s), s.finishers + (s.persistent ? 0 : s.rows / 16));
+    const int byCode =
+        (s.finishers < 4 && !s.pingPong ? 1024 : 640) / (elements * (problem.epilogueCost + 2));
+    const int byWork =
+        divideCeil(runs(s), s.finishers + (s.persistent && !s.pingPong ? 0 : s.teamWarps()));
     const int most = problem.fetchedBytes > 0 || problem.width <= 2 ? 16 : 8;
     const unsigned depth = std::min({byRegisters, byCode, int(llvm::PowerOf2Ceil(byWork)), most});
     return std::max(llvm::bit_floor(depth), 1u);
@@ -168,13 +189,18 @@ private:
         overlapped({cost::kProduct * area,
                     cost::kRow * (s.loadedRows + s.columns) + cost::kPatchRow * patchRows,
                     cost::kL2Row * busy * rowsFromL2, cost::kStep / s.layers});
-    return steps(s) * s.layers * layer + cost::kSumByte * area * (s.roundSums ? 2 : 4);
+    return steps(s) * s.layers * layer;
+  }
+
+  static double storeTime(const Schedule &s) {
+    return cost::kSumByte * s.rows * s.columns * (s.roundSums ? 2 : 4);
   }
 
   /// One tile's epilogue. The first fetches of the last tile come before its sums.
   double finishTime(const Schedule &s, bool last) const {
     const int patches = divideCeil(runs(s), s.depth);
-    const int warps = last ? std::min(s.warps() - 1, patches) : s.finishers;
+    const int warps =
+        last || s.pingPong ? std::min(s.teamWarps() + s.finishers, patches) : s.finishers;
     const int rounds = divideCeil(patches, warps), warpsPerScheduler = divideCeil(warps, 4);
     const int perElement =
         problem.epilogueCost + problem.fetchedBytes + (problem.width > 1 ? 3 : 6);
@@ -195,11 +221,13 @@ private:
                                                                     : clusters / slots + 0.5;
 
     const double multiply = multiplyTime(s, clusters * s.cluster() / waves);
-    const double wave =
-        overlapped({multiply, finishTime(s, false)}) + (s.splits > 1 ? cost::kRestart : 0);
+    const double store = storeTime(s), finish = finishTime(s, false);
+    const double wave = (s.pingPong ? overlapped({multiply, store + finish})
+                                    : overlapped({multiply + store, finish})) +
+                        (s.splits > 1 ? cost::kRestart : 0);
     const double exchange = (s.cluster() > 1 ? cost::kCluster : 0) +
                             cost::kSentSum * s.rows * s.columns * (s.splits - 1) / s.splits;
-    const double compute = multiply + (waves - 1) * wave + exchange + finishTime(s, true);
+    const double compute = multiply + store + (waves - 1) * wave + exchange + finishTime(s, true);
     return cost::kLaunch + cost::kBlock * std::min(clusters, slots) * s.cluster() +
            overlapped({compute, memoryMicroseconds(problem)});
   }
@@ -221,9 +249,9 @@ private:
     call << formatv("constexpr HopperSchedule schedule{{.rows = {0}, .columns = {1}, "
                     ".loadedRows = {2},\n    .layers = {3}, .stages = {4}, .clusterM = {5}, "
                     ".clusterN = {6}, .splits = {7},\n    .finishers = {8}, .persistent = {9}, "
-                    ".roundSums = {10}, .backwards = {11}};\n",
+                    ".roundSums = {10}, .backwards = {11},\n    .pingPong = {12}};\n",
                     s.rows, s.columns, s.loadedRows, s.layers, s.stages, s.clusterM, s.clusterN,
-                    s.splits, s.finishers, s.persistent, s.roundSums, s.backwards)
+                    s.splits, s.finishers, s.persistent, s.roundSums, s.backwards, s.pingPong)
          << spellEpilogueForm(problem, s.depth) << a.declarations
          << formatv(
                 "hopperGemm<{0}, schedule, form, {1}>({2},\n    {3},\n    {4},\n    epilogue);\n",

@@ -57,10 +57,13 @@ sym::Expr tilesDown(const GemmProblem &problem, int rows);
 /// What a kernel needs for its table of groups, beside its dynamic shared memory.
 int groupTableBytes(const GemmProblem &problem);
 
+/// Whether each tile of that many columns lies within one group of a convolution.
+bool keepsToOneGroup(const GemmProblem &problem, int columns);
+
 DType accumulatorType(DType operand);
 
 // These print arguments of the main loops.
-std::string spellPatches(const Patches &patches);
+std::string spellPatches(const Patches &patches, sym::Expr n);
 std::string spellShape(const GemmProblem &problem);
 std::string spellEpilogueForm(const GemmProblem &problem, int depth);
 std::string spellStridedOperand(const GemmProblem &problem, const Matrix &matrix);

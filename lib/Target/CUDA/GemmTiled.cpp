@@ -94,7 +94,7 @@ double estimate(const GemmProblem &problem, const Gpu &gpu, const Tile &tile) {
 void addTiledSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Estimate> &to) {
   const DType dtype = problem.a.dtype;
   for (const Tile &tile : tilesFor(problem)) {
-    if (problem.paired && tile.size % 64 != 0)
+    if ((problem.paired && tile.size % 64 != 0) || !keepsToOneGroup(problem, tile.size))
       continue;
     Candidate candidate;
     candidate.name = formatv("{0}_{1}x{1}", tile.tensorCores ? "mma" : "fma", tile.size);
@@ -115,7 +115,7 @@ void addTiledSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<E
     call << formatv("constexpr TiledSchedule schedule{{.size = {0}, .depth = {1}, "
                     ".tensorCores = {2},\n    .a = {3}, .b = {4}};\n",
                     tile.size, tile.depth, tile.tensorCores, a.access, b.access)
-         << (problem.patches ? spellPatches(*problem.patches) : "")
+         << (problem.patches ? spellPatches(*problem.patches, problem.n) : "")
          << spellEpilogueForm(problem, problem.fetchedBytes > 0 && tile.size > 32 ? 4 : 1)
          << formatv(
                 "tiledGemm<{0}, {1}, schedule, form, {2}>({3},\n    {4},\n    {5}, epilogue);\n",

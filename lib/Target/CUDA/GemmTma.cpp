@@ -84,18 +84,23 @@ std::optional<TmaOperand> TmaOperand::ofMatrix(const char *name, const GemmProbl
 }
 
 std::optional<TmaOperand> TmaOperand::ofPatches(const char *name, const Strided &images,
-                                                Patches patches) {
+                                                Patches patches, Expr n) {
   TmaOperand result(name, images);
   result.kind = Im2col;
   TensorMapSpec &map = result.map;
   const int64_t bytes = byteSize(map.dtype);
-  const Expr pixel = patches.channels * bytes, line = pixel * patches.input[kX];
+  const Expr pixel = patches.groups * patches.channels * bytes, line = pixel * patches.input[kX];
   map.byteStrides = {pixel, line, line * patches.input[kY]};
-  if (!sym::provablyMultiple(pixel, kLayerRowBytes))
+  if (patches.groups == 1 && !sym::provablyMultiple(pixel, kLayerRowBytes))
     patches = mergeWindowRow(patches);
-  map.sizes = {patches.channels, patches.input[kX], patches.input[kY], patches.images};
+  map.sizes = {patches.groups * patches.channels, patches.input[kX], patches.input[kY],
+               patches.images};
 
-  while (result.boxBytes >= 32 && !sym::provablyMultiple(patches.channels * bytes, result.boxBytes))
+  // A box that overruns the channels is filled with zeros, which is right only after the last tap.
+  const bool oneTap = patches.groups == 1 && patches.window[kY] * patches.window[kX] == 1 &&
+                      sym::provablyLessEqual(kLayerRowBytes, patches.channels * bytes);
+  while (!oneTap && result.boxBytes >= 32 &&
+         !sym::provablyMultiple(patches.channels * bytes, result.boxBytes))
     result.boxBytes /= 2;
   if (result.boxBytes < 32 || !sym::provablyMultiple(pixel, 16) ||
       !sym::provablyMultiple(map.byteOffset, 16))
@@ -112,7 +117,7 @@ std::optional<TmaOperand> TmaOperand::ofPatches(const char *name, const Strided 
     map.im2col[2 + place] = *upper;
     map.im2col[4 + place] = patches.strides[axis];
   }
-  result.declarations = spellPatches(patches);
+  result.declarations = spellPatches(patches, n);
   result.argument =
       formatv("TmaPatches<{0}, {1}>{{{2}, patches}", spell(map.dtype), result.boxBytes, name);
   return result;
@@ -120,7 +125,7 @@ std::optional<TmaOperand> TmaOperand::ofPatches(const char *name, const Strided 
 
 std::optional<TmaOperand> TmaOperand::ofA(const GemmProblem &problem) {
   if (problem.patches)
-    return ofPatches("mapA", problem.a, *problem.patches);
+    return ofPatches("mapA", problem.a, *problem.patches, problem.n);
   std::optional<TmaOperand> a = ofMatrix("mapA", problem, {problem.a, problem.m, problem.k});
   // A box must start at a multiple of 16 bytes, and a group may start at any row.
   if (a && a->kind == Transposed && problem.groups)

@@ -33,7 +33,7 @@ private:
   static std::optional<TmaOperand> ofMatrix(const char *name, const GemmProblem &problem,
                                             const Matrix &matrix);
   static std::optional<TmaOperand> ofPatches(const char *name, const Strided &images,
-                                             Patches patches);
+                                             Patches patches, sym::Expr n);
 
   TensorMapSpec map; ///< All but the box
   int boxBytes = kLayerRowBytes;

@@ -36,13 +36,14 @@ GemmProblem describeProduct(Operation *product) {
     problem.a = {"", problem.a.dtype, 0, {}};
     problem.b = {"", problem.b.dtype, 0, {problem.k, 1}};
     problem.patches = {shapeOf(lhs).front(),
-                       shapeOf(lhs).back(),
+                       shapeOf(rhs).back(),
                        spatial(lhs),
                        spatial(conv),
                        {shapeOf(rhs)[1].offset(), shapeOf(rhs)[2].offset()},
                        llvm::to_vector<2>(conv.getStrides()),
                        llvm::to_vector<2>(conv.getPadding()),
-                       llvm::to_vector<2>(conv.getDilation())};
+                       llvm::to_vector<2>(conv.getDilation()),
+                       static_cast<int64_t>(conv.getGroups())};
   } else if (isa<prim::GroupedMatmulOp>(product)) {
     problem.groups = {"", shapeOf(rhs).front().offset()};
   } else {
@@ -62,6 +63,8 @@ sym::Shape listPatches(const Patches &patches) {
   for (ArrayRef<int64_t> pair : {ArrayRef(patches.window), ArrayRef(patches.strides),
                                  ArrayRef(patches.padding), ArrayRef(patches.dilation)})
     list.append(pair.begin(), pair.end());
+  if (patches.groups > 1)
+    list.push_back(patches.groups);
   return list;
 }
 
@@ -70,7 +73,7 @@ bool hasMainLoop(Operation *product, Target target, GemmForm form) {
   bool isStatic = llvm::all_of(rhs, [](Expr size) { return size.isConstant(); });
   auto conv = dyn_cast<prim::ConvOp>(product);
   if (!target.isGpu() || (!isa<prim::MatmulOp>(product) && (!isStatic || form.prologue)) ||
-      (conv && (conv.getGroups() != 1 || rhs.size() != 4)))
+      (conv && rhs.size() != 4))
     return false;
   GemmProblem problem = describeProduct(product);
   problem.paired = form.paired;

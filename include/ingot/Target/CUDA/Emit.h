@@ -25,10 +25,11 @@ constexpr llvm::StringLiteral kScheduleAttribute = "ingot.schedule";
 /// On a module: products of f32 may be done in TensorFloat-32.
 constexpr llvm::StringLiteral kTf32Attribute = "ingot.tf32";
 
-/// Every way to run the kernel, with the cost model's choice first.
+/// The names of all the ways to run the kernel, with the cost model's choice first.
+llvm::SmallVector<std::string> listSchedules(kernel::FuncOp kernel, Target target);
+/// Those of them that are worth measuring.
 std::vector<KernelSource> emitCandidates(kernel::FuncOp kernel, Target target);
-/// The candidate that the kernel names, if there is one such, or else the first.
-
+/// The schedule that the kernel names, if there is one such, or else the first.
 KernelSource emitKernel(kernel::FuncOp kernel, Target target);
 /// What the source and the launch call a kernel's buffer.
 std::string bufferName(size_t index);

@@ -78,11 +78,13 @@ std::string spell(sym::Expr expr);
 llvm::StringRef spell(DType dtype);
 
 /// Makes the `a` of a GEMM the patches of a dense [images, input..., channels] tensor: m runs over
-/// [images, output...] and k over [window..., channels]. There are two spatial axes.
+/// [images, output...] and k over [window..., channels]. There are two spatial axes. With groups,
+/// the tensor has `channels` for each, and n is divided evenly among them.
 struct Patches {
   sym::Expr images, channels;
   sym::Shape input, output;
   llvm::SmallVector<int64_t, 2> window, strides, padding, dilation; ///< `padding` comes before
+  int64_t groups = 1;
 };
 
 /// Gives each run of rows its own `b`, whose strides are then [group, n, k]. Group g has the rows
@@ -128,7 +130,7 @@ struct GemmProblem {
   bool prologue = false;
 };
 
-/// The cost model's choice comes first. Empty only if no kernel takes the patches, groups or
+/// In the order of the cost model's estimates. Empty only if no kernel takes the patches, groups or
 /// prologue, which the compiler then writes out in other ways.
 std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu);
 

@@ -10,6 +10,8 @@ template <class Start>
 struct StridedOperand {
   Start start;
   i64 rowStride, depthStride;
+
+  INLINE i64 matrixFor(const auto &tile) const { return tile.batch; }
 };
 
 template <class Start>

@@ -1,5 +1,6 @@
 // A convolution as a matrix product. A is never written out: its rows are the patches of a batch
 // of images with channels last, and k runs over the window's rows, its columns and the channels.
+// With groups, each tile of the result lies within one, and its A has only that group's channels.
 
 #pragma once
 
@@ -11,8 +12,12 @@ struct PatchAxis {
 };
 
 struct Patches {
-  int channels;
+  int groups;
+  int channels, features; ///< In a group
   PatchAxis y, x;
+
+  INLINE int pitch() const { return groups * channels; }
+  INLINE int groupOf(u32 feature) const { return groups == 1 ? 0 : feature / features; }
 
   struct Corner {
     int image, y, x;
@@ -30,10 +35,10 @@ struct Patches {
   };
 
   /// Where element `k` of a patch lies, from its corner.
-  INLINE Tap tap(u32 k) const {
+  INLINE Tap tap(int group, u32 k) const {
     const u32 pixel = k / channels;
     return {int(pixel / x.window) * y.dilation, int(pixel % x.window) * x.dilation,
-            int(k % channels)};
+            group * channels + int(k % channels)};
   }
 
   INLINE int depth() const { return y.window * x.window * channels; }

@@ -7,6 +7,10 @@
 // shared memory and starts on the next tile. Other warps run the epilogue meanwhile, so it costs
 // the tensor cores no time and the accumulators no registers. The multipliers help them with the
 // block's last tile, which has nothing to hide behind.
+//
+// In that cooperative schedule, the tensor cores rest while the sums are stored. In the ping-pong
+// schedule, two warpgroups each take whole tiles in turn, and one stores and helps to finish its
+// tile while the other multiplies the next.
 
 #pragma once
 
@@ -27,13 +31,18 @@ struct HopperSchedule {
   bool persistent = false; ///< Otherwise the grid has a block for every tile and split
   bool roundSums = false;  ///< Sums wait for the epilogue in the operands' type, not in f32
   bool backwards = false;  ///< Start with the last rows
+  bool pingPong = false;   ///< Only if persistent
 };
 
 template <class T, HopperSchedule S, EpilogueForm Form, int SharedBytes, class Shape>
 class HopperGemm {
   static constexpr int kCluster = S.clusterM * S.clusterN * S.splits;
   static constexpr int kSharers = S.clusterM * S.clusterN;
-  static constexpr int kMultiplierWarps = S.rows / 16, kFinisherWarps = S.finishers;
+  /// A team multiplies a tile. Each of its warpgroups has slabs of 64 rows.
+  static constexpr int kTeams = S.pingPong ? 2 : 1, kSlabs = S.pingPong ? S.rows / 64 : 1;
+  static constexpr int kTeamWarps = S.rows / kSlabs / 16;
+  static constexpr int kMultiplierWarps = kTeams * kTeamWarps, kFinisherWarps = S.finishers;
+  static_assert(S.persistent || !S.pingPong);
   static_assert(S.splits == 1 || (kSharers == 1 && !S.persistent && !S.roundSums));
 
   static constexpr int kLayerDepth = kLayerRowBytes / sizeof(T),
@@ -52,23 +61,38 @@ class HopperGemm {
   static constexpr u32 kRingBytes = greater(S.stages * kStageBytes + kOverrun, kAllSumBytes);
   static constexpr u32 kSumsAt = S.persistent || S.splits > 1 ? kRingBytes : 0;
   static constexpr u32 kBarriersAt = greater(kRingBytes, kSumsAt + kAllSumBytes);
-  static_assert(1024 + kBarriersAt + 8 * (2 * S.stages + 2) <= SharedBytes);
+  static_assert(1024 + kBarriersAt + 8 * (2 * S.stages + 3 * kTeams) <= SharedBytes);
 
-  using Sums = f32[S.columns / 2];
+  using SlabSums = f32[S.columns / 2];
+  using Sums = SlabSums[kSlabs];
+
+  /// Marks one event in the life of each tile. A turn is a position in the block's list of tiles.
+  /// Each team has a barrier of its own, so that none can run two phases ahead of another.
+  struct Event {
+    Barrier first;
+
+    INLINE Barrier of(u32 turn) const { return first[turn % kTeams]; }
+    INLINE void await(u32 turn) const { of(turn).wait(turn / kTeams % 2); }
+    INLINE void awaitBefore(u32 turn) const { await(turn + 2 * kTeams - 1); }
+  };
 
   const Tiles<Shape, TileSize{S.rows, S.columns, S.clusterM, S.clusterN, S.backwards}, int> tiles;
   const int m;
   const int firstStep, endStep;
   const u32 ring = alignedSharedMemory(), sums = ring + kSumsAt;
   const Barrier full{ring + kBarriersAt}, empty = full[S.stages];
-  const Barrier sumsFull = empty[S.stages], sumsEmpty = sumsFull[1];
+  const Event sumsFull{empty[S.stages]}, sumsEmpty{sumsFull.first[kTeams]};
+  const Event productsIssued{sumsEmpty.first[kTeams]};
   const int warp = warpUniform(threadIdx.x / 32);
   const u32 lane = threadIdx.x % 32;
 
-  static INLINE u32 firstTile() { return blockIdx.x / kCluster; }
-  INLINE u32 nextTile(u32 tile) const {
-    return S.persistent ? tile + gridDim.x / kCluster : tiles.count;
+  static INLINE u32 tileOf(u32 turn) {
+    return blockIdx.x / kCluster + (S.persistent ? turn * (gridDim.x / kCluster) : 0);
   }
+  INLINE bool exists(u32 turn) const {
+    return (S.persistent || turn == 0) && tileOf(turn) < tiles.count;
+  }
+  INLINE int warpInTeam() const { return S.pingPong ? warp % kTeamWarps : warp; }
 
   /// TMA is several times slower outside a tensor than inside, so a tile that hangs over the edge
   /// is computed this much earlier, where it overlaps its neighbour. Multiples of 8 stay aligned.
@@ -85,18 +109,22 @@ class HopperGemm {
   INLINE void initBarriers() const {
     FOR_LANES(stage, S.stages) {
       full[stage].init(1);
-      empty[stage].init(kMultiplierWarps * kSharers);
+      empty[stage].init(kTeamWarps * kSharers);
     }
-    sumsFull.init(32 * kOwnRows / 16 + (S.splits > 1));
-    sumsEmpty.init(32 * kFinisherWarps);
+    FOR_LANES(team, kTeams) {
+      sumsFull.of(team).init(32 * kTeamWarps / S.splits + (S.splits > 1));
+      sumsEmpty.of(team).init(32 * (kFinisherWarps + (S.pingPong ? kTeamWarps : 0)));
+      if constexpr (S.pingPong)
+        productsIssued.of(team).init(kTeamWarps);
+    }
     if constexpr (S.splits > 1)
-      sumsFull.arriveExpecting((S.rows - kOwnRows) * kPitch);
+      sumsFull.first.arriveExpecting((S.rows - kOwnRows) * kPitch);
     fenceBarrierInit();
   }
 
   template <class A, class B>
   INLINE void loadTiles(const A &a, const B &b) const {
-    TilePlace<int> at = tiles.place(firstTile());
+    TilePlace<int> at = tiles.place(tileOf(0));
     auto loadStep = [&](u32 stage, int step, bool weights, bool others) {
       FOR_LANES(layer, S.layers) {
         const u32 to = ring + stage * kStageBytes + layer * kLayerBytes;
@@ -104,7 +132,7 @@ class HopperGemm {
         const int row = at.vacant ? m : at.m - rowOverlap(at); // Past the end, A reads as zero
         const int column = at.n - columnOverlap(at);
         if (A::kConstant ? weights : others)
-          a.template load<S.loadedRows, S.clusterN>(to, full[stage], at.batch, row, k);
+          a.template load<S.loadedRows, S.clusterN>(to, full[stage], a.matrixFor(at), row, k);
         if (B::kConstant ? weights : others)
           b.template load<S.columns, S.clusterM>(to + kBytesA, full[stage], at.matrixB, column, k);
       }
@@ -125,8 +153,8 @@ class HopperGemm {
     Ring<S.stages> slot;
     slot.advance(early);
     int step = firstStep + early;
-    for (u32 tile = firstTile(); tile < tiles.count; tile = nextTile(tile), step = firstStep) {
-      at = tiles.place(tile);
+    for (u32 turn = 0; exists(turn); ++turn, step = firstStep) {
+      at = tiles.place(tileOf(turn));
 #pragma unroll 1
       for (; step < endStep; ++step, slot.advance()) {
         empty[slot.stage].wait(slot.parity ^ 1);
@@ -154,21 +182,29 @@ class HopperGemm {
   }
 
   template <class A, class B>
-  INLINE void multiplyTile(Sums &d, Ring<S.stages> &slot) const {
+  INLINE void multiplyTile(Sums &d, Ring<S.stages> &slot, u32 turn) const {
+    if constexpr (S.pingPong)
+      productsIssued.awaitBefore(turn);
     u32 previous = 0;
 #pragma unroll 1
     for (int step = firstStep; step < endStep; ++step, slot.advance()) {
       const u32 stage = ring + slot.stage * kStageBytes;
-      const u64 tileA = A::template describe<S.rows>(stage, warp / 4 * 64);
       const u64 tileB = B::template describe<S.columns>(stage + kBytesA, 0);
+      u64 tileA[kSlabs];
+      FOR_LANES(slab, kSlabs) {
+        tileA[slab] = A::template describe<S.rows>(stage, (warpInTeam() / 4 + slab) * 64);
+      }
       full[slot.stage].wait(slot.parity);
       wgmmaFence();
       FOR_LANES(layer, S.layers) FOR_LANES(slice, kLayerRowBytes / kSliceRowBytes) {
         const u32 offset = layer * kLayerBytes;
-        wgmma<T, A::kTransposed, B::kTransposed>(
-            d, advanceDescriptor(tileA, offset + A::template sliceOffset<S.rows>(slice)),
-            advanceDescriptor(tileB, offset + B::template sliceOffset<S.columns>(slice)),
-            layer > 0 || slice > 0 || step > firstStep);
+        FOR_LANES(slab, kSlabs) {
+          wgmma<T, A::kTransposed, B::kTransposed>(
+              d[slab],
+              advanceDescriptor(tileA[slab], offset + A::template sliceOffset<S.rows>(slice)),
+              advanceDescriptor(tileB, offset + B::template sliceOffset<S.columns>(slice)),
+              layer > 0 || slice > 0 || step > firstStep);
+        }
       }
       wgmmaCommit();
       wgmmaWait<1>();
@@ -176,13 +212,18 @@ class HopperGemm {
         release(previous);
       previous = slot.stage;
     }
+    if constexpr (S.pingPong) {
+      if (lane == 0)
+        productsIssued.of(turn).arrive();
+      slot.advance(endStep - firstStep); // The other team's
+    }
     wgmmaWait<0>();
-    pinRegisters(d);
+    FOR_LANES(slab, kSlabs) pinRegisters(d[slab]);
     release(previous);
   }
 
   /// Stores the warp's 16 rows.
-  INLINE void storeSums(const Sums &d, u32 rows) const {
+  INLINE void storeSums(const SlabSums &d, u32 rows) const {
     if constexpr (S.roundSums) {
       const u32 to = rows + lane % 16 * kPitch + lane / 16 * 16;
       FOR_LANES(j, S.columns / 16) {
@@ -200,18 +241,18 @@ class HopperGemm {
   }
 
   /// Hands the warp's rows to the block that finishes them, which has a slab for every split.
-  INLINE void deliverSums(const Sums &d) const {
-    const u32 split = blockIdx.x % S.splits, owner = 16 * u32(warp) / kOwnRows;
-    const u32 to = sums + (split * kOwnRows + 16 * u32(warp) % kOwnRows) * kPitch;
-    const u32 outbox = ring + 16 * warp * kPitch;
+  INLINE void deliverSums(const Sums &d, u32 turn) const {
+    const u32 row = 16 * warpInTeam(), split = blockIdx.x % S.splits, owner = row / kOwnRows;
+    const u32 to = sums + (split * kOwnRows + row % kOwnRows) * kPitch;
+    const u32 outbox = ring + row * kPitch;
     const bool own = S.splits == 1 || owner == split;
-    storeSums(d, own ? to : outbox);
+    FOR_LANES(slab, kSlabs) storeSums(d[slab], (own ? to : outbox) + 64 * slab * kPitch);
     if (own)
-      return sumsFull.arrive();
+      return sumsFull.of(turn).arrive();
     fenceAsyncProxy();
     __syncwarp();
     if (electOne())
-      bulkSend(owner, to, outbox, 16 * kPitch, sumsFull);
+      bulkSend(owner, to, outbox, 16 * kPitch, sumsFull.first);
   }
 
   INLINE auto readSums(int row, int column) const {
@@ -223,47 +264,61 @@ class HopperGemm {
           [&](int split) { return sharedPointer<f32>(at + split * kOwnRows * kPitch); });
   }
 
-  /// A position in the block's list of tiles, with the parity of its phase of `sumsFull`.
-  struct Turn {
-    u32 tile, parity;
-  };
-
-  /// Returns the last turn.
+  /// Goes on from `turn` to the first tile that the team helps to finish, and returns its turn.
   template <class A, class B>
-  INLINE Turn multiplyTiles() const {
-    Ring<S.stages> slot;
+  INLINE u32 multiplyTiles(Ring<S.stages> &slot, u32 turn) const {
     Sums d;
-    for (Turn turn{firstTile(), 0};; turn = {nextTile(turn.tile), turn.parity ^ 1}) {
-      multiplyTile<A, B>(d, slot);
+    for (;; ++turn) {
+      multiplyTile<A, B>(d, slot, turn);
       if constexpr (S.persistent)
-        sumsEmpty.wait(turn.parity ^ 1);
+        sumsEmpty.awaitBefore(turn);
       else
         syncNamed(1, 32 * kMultiplierWarps);
-      deliverSums(d);
-      if (nextTile(turn.tile) >= tiles.count)
+      deliverSums(d, turn);
+      if (S.pingPong || !exists(turn + 1))
         return turn;
     }
   }
 
-  INLINE void finishTiles(const auto &epilogue, Turn turn) const {
-    constexpr int kWarps = kFinisherWarps + kMultiplierWarps;
-    const int rank = (warp + kFinisherWarps) % kWarps; // Finishers first: they fetch early
+  /// Runs this warp's share of one tile's epilogue.
+  INLINE void finish(const auto &epilogue, u32 turn) const {
+    const bool last = !exists(turn + 1);
+    // Finishers come first, since they fetch early.
+    const int rank =
+        warp < kMultiplierWarps ? kFinisherWarps + warpInTeam() : warp - kMultiplierWarps;
+    TilePlace<int> at = tiles.place(tileOf(turn));
+    const int top = rowOverlap(at), left = columnOverlap(at);
+    const int skipped = blockIdx.x % S.splits * kOwnRows;
+    at.m += skipped;
+    at.rows = lesser(at.rows - skipped, kOwnRows);
+    auto awaitSums = [&] { sumsFull.await(turn); };
+    finishTile<f32, kOwnRows, S.columns, Form>(
+        epilogue, at, rank, kFinisherWarps + (S.pingPong || last ? kTeamWarps : 0), awaitSums,
+        [&](int row, int column) { return readSums(top + row, left + column); });
+    awaitSums(); // Even a thread with nothing to finish must not run a phase ahead
+    if (!last)
+      sumsEmpty.of(turn).arrive();
+  }
+
+  /// What multipliers and finishers do. They share one copy of the epilogue's code.
+  template <class A, class B>
+  INLINE void computeTiles(const auto &epilogue) const {
+    const bool multiplies = warp < kMultiplierWarps;
+    Ring<S.stages> slot;
+    u32 turn = 0;
+    if constexpr (S.pingPong) {
+      turn = multiplies ? warp / kTeamWarps : 0;
+      slot.advance(turn * (endStep - firstStep));
+    } else if (multiplies) {
+      turn = multiplyTiles<A, B>(slot, 0);
+    }
     awaitPreviousKernel();
-    for (;; turn = {nextTile(turn.tile), turn.parity ^ 1}) {
-      const bool last = nextTile(turn.tile) >= tiles.count;
-      TilePlace<int> at = tiles.place(turn.tile);
-      const int top = rowOverlap(at), left = columnOverlap(at);
-      const int skipped = blockIdx.x % S.splits * kOwnRows;
-      at.m += skipped;
-      at.rows = lesser(at.rows - skipped, kOwnRows);
-      auto awaitSums = [&] { sumsFull.wait(turn.parity); };
-      finishTile<f32, kOwnRows, S.columns, Form>(
-          epilogue, at, rank, last ? kWarps : kFinisherWarps, awaitSums,
-          [&](int row, int column) { return readSums(top + row, left + column); });
-      awaitSums(); // Even a thread with nothing to finish must not run a phase ahead
-      if (last)
-        break;
-      sumsEmpty.arrive();
+#pragma unroll 1
+    for (; exists(turn); turn += multiplies ? kTeams : 1) {
+      if constexpr (S.pingPong)
+        if (multiplies)
+          multiplyTiles<A, B>(slot, turn);
+      finish(epilogue, turn);
     }
     // Only its receiver knows when an outbox has been read.
     if constexpr (S.splits > 1) {
@@ -285,7 +340,7 @@ public:
   template <class A, class B>
   INLINE void run(const A &a, const B &b, const auto &epilogue) const {
     constexpr int kLoaderWarp = kMultiplierWarps + kFinisherWarps;
-    if (firstTile() >= tiles.count)
+    if (!exists(0))
       return;
     if (warp == kLoaderWarp && electOne()) {
       prefetchTensorMap(a.map);
@@ -300,7 +355,7 @@ public:
     releaseNextKernel();
 
     if (warp != kLoaderWarp)
-      finishTiles(epilogue, warp < kMultiplierWarps ? multiplyTiles<A, B>() : Turn{firstTile(), 0});
+      computeTiles<A, B>(epilogue);
     else if (electOne())
       loadTiles(a, b);
   }

@@ -24,6 +24,8 @@ struct TmaOperand {
   template <int Extent>
   static constexpr int kRowBytes = Transposed ? 2 * lesser(Extent & -Extent, 64) : kLayerRowBytes;
 
+  INLINE int matrixFor(TilePlace<int> tile) const { return tile.batch; }
+
   /// Loads this block's part, for the `Parts` blocks that share the tile.
   template <int Extent, int Parts>
   INLINE void load(u32 to, Barrier full, int batch, int first, int k) const {
@@ -73,15 +75,17 @@ struct TmaPatches {
   const TensorMap &map;
   Patches patches;
 
+  INLINE int matrixFor(TilePlace<int> tile) const { return patches.groupOf(tile.n); }
+
   template <int Extent, int Parts>
-  INLINE void load(u32 to, Barrier full, int, int first, int k) const {
+  INLINE void load(u32 to, Barrier full, int group, int first, int k) const {
     static_assert(Parts == 1);
     const Patches::Corner corner = patches.corner(first);
     FOR_LANES(box, kLayerRowBytes / BoxBytes) {
       const int start = k + box * int(BoxBytes / sizeof(T));
       // Past the end of k, channels that do not exist give zeros.
       const Patches::Tap tap =
-          start < patches.depth() ? patches.tap(start) : Patches::Tap{0, 0, patches.channels};
+          start < patches.depth() ? patches.tap(group, start) : Patches::Tap{0, 0, patches.pitch()};
       tmaLoadPatches(to + box * Extent * BoxBytes, map, full, tap.channel, corner.x, corner.y,
                      corner.image, tap.x, tap.y);
     }

@@ -49,6 +49,8 @@ template <class T>
 struct PatchOperand {
   const T *images;
   Patches patches;
+
+  INLINE i64 matrixFor(TilePlace<i64> tile) const { return patches.groupOf(tile.n); }
 };
 
 /// Finds a thread's elements of an operand, step by step. Element i is `i * RowStep` and
@@ -71,21 +73,21 @@ public:
 template <class T, int RowStep>
 class Walk<PatchOperand<T>, T, RowStep, 0> {
   const PatchOperand<T> operand;
-  const u32 row;
+  const u32 group, row;
   u32 k;
 
 public:
-  INLINE Walk(const PatchOperand<T> &operand, i64, i64 row, int k)
-      : operand(operand), row(row), k(k) {}
+  INLINE Walk(const PatchOperand<T> &operand, i64 group, i64 row, int k)
+      : operand(operand), group(group), row(row), k(k) {}
 
   INLINE const T *find(int i, bool &inside) const {
     const Patches &patches = operand.patches;
     const Patches::Corner corner = patches.corner(row + i * RowStep);
-    const Patches::Tap tap = patches.tap(k);
+    const Patches::Tap tap = patches.tap(group, k);
     const u32 y = corner.y + tap.y, x = corner.x + tap.x;
     inside &= y < u32(patches.y.input) && x < u32(patches.x.input);
     const u32 pixel = (corner.image * patches.y.input + y) * patches.x.input + x;
-    return operand.images + i64(pixel) * patches.channels + tap.channel;
+    return operand.images + i64(pixel) * patches.pitch() + tap.channel;
   }
 
   INLINE void advance(int depth) { k += depth; }
@@ -268,7 +270,7 @@ INLINE void tiledGemm(Shape shape, const A &a, const B &b, const auto &epilogue)
   if (blockIdx.x >= tiles.count)
     return;
   const TilePlace<i64> tile = tiles.place(blockIdx.x);
-  TileShare<T, S, S.a, A> shareA(a, tile.batch, tile.m, tile.rows);
+  TileShare<T, S, S.a, A> shareA(a, a.matrixFor(tile), tile.m, tile.rows);
   TileShare<T, S, S.b, B> shareB(b, tile.matrixB, tile.n, tile.columns);
   const u32 steps = tile.vacant ? 0 : divideUp(shape.k, S.depth);
   // Loads a step, if there is such a one, around other work.
