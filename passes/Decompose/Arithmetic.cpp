@@ -3,6 +3,8 @@
 #include "Formulas.h"
 #include "Lowering.h"
 
+#include "ingot/Dialect/Prim/Numerics.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -15,6 +17,21 @@ struct Pair {
   Tensor a, b;
 };
 
+/// Whether a scalar operand keeps its f32 value beside 16-bit floats, where eager would.
+bool staysWide(Call &c, int position) {
+  switch (eagerOn(c.tensor(position))) {
+  case Eager::No:
+    return true;
+  case Eager::Cpu:
+    return position == 1 &&
+           llvm::is_contained({"mul", "multiply", "div", "divide", "true_divide", "floor_divide"},
+                              c.name());
+  case Eager::Gpu:
+    return c.isNumber(position) && c.name() != "pow";
+  }
+  llvm_unreachable("unknown Eager");
+}
+
 /// The first two arguments in `common`. If it is a 16-bit float and `wide` is set or one of them is
 /// a scalar of another type, they come in f32, and that scalar is never rounded to 16 bits.
 Pair operands(Call &c, DType common, bool wide) {
@@ -22,7 +39,9 @@ Pair operands(Call &c, DType common, bool wide) {
     return c.isNumber(key) || (c.tensor(key).rank() == 0 && c.tensor(key).dtype() != common);
   };
   DType math = wide || isScalar(0) || isScalar(1) ? computeType(common) : common;
-  auto get = [&](Key key) { return c.as(key, isScalar(key) ? math : common).to(math); };
+  auto get = [&](int key) {
+    return c.as(key, isScalar(key) && staysWide(c, key) ? math : common).to(math);
+  };
   return {get(0), get(1)};
 }
 
@@ -36,7 +55,11 @@ Pair scaledOperands(Call &c) { return operands(c, c.constant("alpha") != 1.0); }
 
 template <Fn fn>
 Tensor elementary(Call &c) {
-  return apply(fn, {c.as(0, c.toFloat(c.promoted({0})))});
+  Tensor x = c.as(0, c.toFloat(c.promoted({0})));
+  // MKL's functions cannot be reproduced, but mostly give the nearest float.
+  if (x.dtype() == DType::F32 && eagerOn(x) == Eager::Cpu && fn != Fn::Rsqrt)
+    x = x.to(DType::F64);
+  return apply(fn, {x});
 }
 
 template <Fn fn>
@@ -57,19 +80,29 @@ Tensor bitwise(Call &c) {
   return apply(fn, {a, b});
 }
 
+/// a + alpha * b, which eager rounds once.
+Tensor addScaled(Call &c, Tensor a, Tensor b) {
+  DType type = eagerOn(a) == Eager::Cpu ? c.promoted({0, 1}) : a.dtype();
+  return multiplyAdd(b, c.as("alpha", type).to(a.dtype()), a);
+}
+
+bool isScaledFloat(Call &c, Tensor a) {
+  return isFloat(a.dtype()) && c.has("alpha") && c.constant("alpha") != 1.0;
+}
+
 Tensor plus(Call &c) {
   auto [a, b] = scaledOperands(c);
-  return add(a, scaled(c, b, "alpha"));
+  return isScaledFloat(c, a) ? addScaled(c, a, b) : add(a, scaled(c, b, "alpha"));
 }
 
 Tensor minus(Call &c) {
   auto [a, b] = scaledOperands(c);
-  return a - scaled(c, b, "alpha");
+  return isScaledFloat(c, a) ? addScaled(c, a, -b) : a - scaled(c, b, "alpha");
 }
 
 Tensor reversedMinus(Call &c) {
   auto [a, b] = scaledOperands(c);
-  return b - scaled(c, a, "alpha");
+  return isScaledFloat(c, a) ? addScaled(c, b, -a) : b - scaled(c, a, "alpha");
 }
 
 Tensor times(Call &c) {
@@ -77,27 +110,42 @@ Tensor times(Call &c) {
   return multiply(a, b);
 }
 
+/// Eager on a CPU raises an error for an integer divisor of 0.
+Tensor divisor(Call &c, Tensor b) {
+  if (!isFloat(b.dtype()) && c.constant(1).value_or(0) == 0)
+    require(ne(sym::product(c.shape()).range().min > 0 ? b : b.expand(c.shape()), 0),
+            "integer division by zero");
+  return b;
+}
+
+/// On a GPU, eager divides by a number by multiplying with its reciprocal.
+Tensor quotient(Call &c, Tensor a, Tensor b) {
+  return eagerOn(a) == Eager::Gpu && c.isNumber(1) ? a * (1 / b) : a / b;
+}
+
 Tensor flooredQuotient(Call &c) {
   auto [a, b] = operands(c, true);
-  return floorDivide(a, b);
+  return floorDivide(a, divisor(c, b));
 }
 
 Tensor divide(Call &c) {
-  if (!c.has("rounding_mode"))
-    return binaryFloat<Fn::Div>(c);
+  if (!c.has("rounding_mode")) {
+    auto [a, b] = floatOperands(c, false);
+    return quotient(c, a, b);
+  }
   if (c.string("rounding_mode") == "floor")
     return flooredQuotient(c);
   auto [a, b] = operands(c, true);
   if (!isFloat(a.dtype()))
-    return a / b;
+    return a / divisor(c, b);
   // Eager rounds the quotient of two 16-bit tensors before it truncates.
-  return apply(Fn::Trunc, {c.isNumber(1) ? a / b : (a / b).to(c.promoted({0, 1}))});
+  return apply(Fn::Trunc, {c.isNumber(1) ? quotient(c, a, b) : (a / b).to(c.promoted({0, 1}))});
 }
 
 template <bool floored>
 Tensor modulo(Call &c) {
   DType common = c.promoted({0, 1});
-  Tensor a = widen(c.as(0, common)), b = widen(c.as(1, common));
+  Tensor a = widen(c.as(0, common)), b = divisor(c, widen(c.as(1, common)));
   return floored ? remainder(a, b) : fmod(a, b);
 }
 
@@ -114,6 +162,10 @@ Tensor pow(Call &c) {
   std::optional<double> known = c.constant(1);
   if (isFloat(common)) {
     auto [base, exponent] = operands(c, true);
+    // Eager's small powers are products in the tensor's own type, except for f16 on a CPU.
+    if ((known == 3 || known == -2) && eagerOn(base) != Eager::No &&
+        (common == DType::BF16 || eagerOn(base) == Eager::Gpu))
+      base = base.to(common);
     return known ? power(base, *known) : apply(Fn::Pow, {base, exponent});
   }
   if (common == DType::Bool)
@@ -170,7 +222,7 @@ Tensor nanToNum(Call &c) {
 }
 
 Tensor addcmul(Call &c) {
-  return c.widened(0) + scaled(c, c.widened("tensor1"), "value") * c.widened("tensor2");
+  return multiplyAdd(scaled(c, c.widened("tensor1"), "value"), c.widened("tensor2"), c.widened(0));
 }
 
 Tensor addcdiv(Call &c) {

@@ -1,5 +1,7 @@
 #include "Formulas.h"
 
+#include "ingot/Dialect/Prim/Numerics.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -222,7 +224,8 @@ Tensor power(Tensor base, double exponent) {
 
 Tensor lerp(Tensor from, Tensor to, Tensor weight) {
   // Starting from the nearer end makes both ends exact.
-  return where(abs(weight) < 0.5, from + weight * (to - from), to - (to - from) * (1 - weight));
+  Tensor nearStart = abs(weight) < 0.5;
+  return multiplyAdd(where(nearStart, weight, weight - 1), to - from, where(nearStart, from, to));
 }
 
 Tensor xlogy(Tensor x, Tensor y) { return where(eq(x, 0) & ~isNan(y), 0, x * log(y)); }
@@ -257,7 +260,8 @@ Tensor sum(Tensor x, Axes axes, bool keepAxes) {
 Tensor sumAll(Tensor x) { return sum(x, axesFrom(0, x.rank())); }
 
 Tensor mean(Tensor x, Axes axes, bool keepAxes) {
-  return sum(x, axes, keepAxes) / sizeLike(x, countAlong(x, axes));
+  Tensor total = sum(x, axes, keepAxes), count = sizeLike(x, countAlong(x, axes));
+  return eagerOn(x) == Eager::Gpu ? total * (1 / count) : total / count;
 }
 
 Tensor logSumExp(Tensor x, Axes axes, bool keepAxes) {

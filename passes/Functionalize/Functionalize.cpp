@@ -4,6 +4,7 @@
 
 #include "Storages.h"
 #include "ingot/Analysis/ViewOrigins.h"
+#include "ingot/Dialect/Prim/Effects.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/Sequence.h"
@@ -13,6 +14,7 @@ using namespace mlir;
 namespace ingot {
 
 #define GEN_PASS_DEF_FUNCTIONALIZEPASS
+#define GEN_PASS_DEF_ORDERWRITESPASS
 #include "ingot/Passes/Functionalize.h.inc"
 
 namespace functionalize {
@@ -22,10 +24,13 @@ using aten::CallOp;
 using aten::referenceTypeOf;
 using prim::Tensor;
 
+/// What a mutation becomes.
+enum class Writes { Values, Stores };
+
 class Functionalizer {
 public:
-  Functionalizer(func::FuncOp function, SymbolTable &symbols)
-      : function(function), symbols(symbols), origins(function),
+  Functionalizer(func::FuncOp function, SymbolTable &symbols, Writes writes)
+      : function(function), symbols(symbols), writes(writes), origins(function),
         builder(function.getLoc(), function.getBody()), storages(builder) {}
 
   LogicalResult run();
@@ -39,6 +44,10 @@ private:
     ViewMap layout;
   };
 
+  bool isStoredTo(Value root) const {
+    return writes == Writes::Stores && origins.isWrittenAfter(root, nullptr);
+  }
+  void addPersistent(Value root, Value target, const ViewMap &layout);
   void convertArgument(BlockArgument argument);
   void convertGlobal(aten::GlobalOp global);
   LogicalResult convertCall(CallOp call);
@@ -56,6 +65,7 @@ private:
 
   func::FuncOp function;
   SymbolTable &symbols;
+  Writes writes;
   ViewOrigins origins;
   ImplicitLocOpBuilder builder;
   Storages storages;
@@ -87,6 +97,13 @@ LogicalResult Functionalizer::run() {
   return success();
 }
 
+void Functionalizer::addPersistent(Value root, Value target, const ViewMap &layout) {
+  storages.addRoot(root, layout.read({builder, target}).value());
+  persistent.push_back({root, target, layout});
+  if (isStoredTo(root))
+    storages.keepIn(root, target, layout);
+}
+
 /// The caller passes a dense input as the example was laid out, and any other as contiguous.
 void Functionalizer::convertArgument(BlockArgument argument) {
   aten::TensorType type = referenceTypeOf(argument);
@@ -104,8 +121,7 @@ void Functionalizer::convertArgument(BlockArgument argument) {
   builder.setLoc(argument.getLoc());
   Value buffer =
       function.front().addArgument(type.getValueType().with(physical), argument.getLoc());
-  storages.addRoot(argument, layout.read({builder, buffer}).value());
-  persistent.push_back({argument, buffer, layout});
+  addPersistent(argument, buffer, layout);
 }
 
 void Functionalizer::convertGlobal(aten::GlobalOp global) {
@@ -113,8 +129,7 @@ void Functionalizer::convertGlobal(aten::GlobalOp global) {
     return storages.addAlias(global, first);
   prim::TensorType type = global.getType().getValueType();
   Value value = prim::ReadOp::create(builder, type, global.getGlobalAttr());
-  storages.addRoot(global, value);
-  persistent.push_back({global, value, ViewMap::reshape(type.getShape(), type.getShape())});
+  addPersistent(global, value, ViewMap::reshape(type.getShape(), type.getShape()));
   if (origins.isWrittenAfter(global, nullptr))
     symbols.lookup<prim::GlobalOp>(global.getGlobal()).setState(true);
 }
@@ -127,7 +142,9 @@ void Functionalizer::convertReturn(func::ReturnOp terminator) {
       continue;
     Tensor last = storages.read(root);
     builder.setLoc(last.value().getLoc());
-    prim::WriteOp::create(builder, layout.write({builder, target}, last).value(), target);
+    Value memory = storages.memoryOf(root);
+    prim::WriteOp::create(builder, memory ? memory : layout.write({builder, target}, last).value(),
+                          target);
   }
   func::ReturnOp::create(builder, terminator.getLoc(), results);
 }
@@ -161,10 +178,16 @@ LogicalResult Functionalizer::convertCall(CallOp call) {
 /// Stores the value of a result in the tensor that the call writes, or else in a new storage.
 void Functionalizer::finish(Value result, Tensor value) {
   Value target = origins.getParent(result);
-  if (!target)
-    return storages.addRoot(result, value.value());
-  storages.write(target, value);
-  storages.addAlias(result, target);
+  if (target) {
+    storages.write(target, value);
+    return storages.addAlias(result, target);
+  }
+  storages.addRoot(result, value.value());
+  if (isStoredTo(result)) {
+    storages.keepIn(result, prim::EmptyOp::create(builder, value.type()),
+                    ViewMap::reshape(value.shape(), value.shape()));
+    storages.write(result, value);
+  }
 }
 
 LogicalResult Functionalizer::compute(CallOp call) {
@@ -329,11 +352,8 @@ LogicalResult Functionalizer::scatter(CallOp call) {
     return success();
   }
   // Eager copies the whole storage, writes to the copy, and views that as `self` views its own.
-  Value root = origins.getRoot(self);
-  Tensor before = storages.read(root);
-  storages.write(root, map->write(before, updates));
-  finish(call->getResult(0), storages.read(self));
-  storages.write(root, before);
+  Tensor copy = map->write(storages.read(origins.getRoot(self)), updates);
+  finish(call->getResult(0), storages.readFrom(self, copy));
   return success();
 }
 
@@ -361,12 +381,46 @@ bool needsConversion(func::FuncOp function) {
          });
 }
 
+LogicalResult convert(ModuleOp module, Writes writes) {
+  SymbolTable symbols(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    if (needsConversion(function) && failed(Functionalizer(function, symbols, writes).run()))
+      return failure();
+  return success();
+}
+
+/// Keeps the work that nothing uses. A view is no work.
+void keepDeadCode(Block *block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*block))) {
+    if (op.getNumResults() == 0 || !op.use_empty() || isa<prim::StoreOp>(op))
+      continue;
+    if (isa<prim::ViewOp, prim::ReadOp, prim::ConstantOp, prim::IotaOp>(op)) {
+      op.erase();
+      continue;
+    }
+    OpBuilder builder(op.getContext());
+    builder.setInsertionPointAfter(&op);
+    prim::KeepOp::create(builder, op.getLoc(), op.getResult(0));
+  }
+}
+
 struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
   void runOnOperation() override {
-    SymbolTable symbols(getOperation());
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      if (needsConversion(function) && failed(Functionalizer(function, symbols).run()))
-        return signalPassFailure();
+    if (failed(convert(getOperation(), Writes::Values)))
+      signalPassFailure();
+  }
+};
+
+struct OrderWrites : impl::OrderWritesPassBase<OrderWrites> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(convert(getOperation(), Writes::Stores)))
+      return signalPassFailure();
+    if (!dce)
+      getOperation().walk(keepDeadCode);
+    if (!cse)
+      getOperation()->setAttr(prim::kKeepRepeatsAttribute, UnitAttr::get(&getContext()));
   }
 };
 

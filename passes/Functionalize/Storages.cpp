@@ -2,6 +2,8 @@
 
 #include "Storages.h"
 
+#include "ingot/Dialect/Prim/Effects.h"
+
 using namespace mlir;
 
 namespace ingot::functionalize {
@@ -16,11 +18,31 @@ Storages::Node &Storages::add(Value reference, Value parent) {
 
 void Storages::addRoot(Value reference, Value value) { add(reference, {}).value = value; }
 
+void Storages::keepIn(Value root, Value memory, ViewMap layout) {
+  Node &node = *nodes.at(root);
+  node.memory = memory;
+  node.layout = std::move(layout);
+}
+
 void Storages::addView(Value reference, Value parent, ViewMap map) {
   add(reference, parent).view = std::move(map);
 }
 
 void Storages::addBitcast(Value reference, Value parent) { add(reference, parent); }
+
+prim::Tensor Storages::step(Node &view, prim::Tensor parent) {
+  return view.view ? view.view->read(parent)
+                   : reinterpret(parent, view.type.getShape(), view.type.getDType());
+}
+
+prim::Tensor Storages::readFrom(Value reference, prim::Tensor value) {
+  SmallVector<Node *> chain;
+  for (Node *at = nodes.at(reference); at->parent; at = at->parent)
+    chain.push_back(at);
+  for (Node *view : llvm::reverse(chain))
+    value = step(*view, value);
+  return value;
+}
 
 prim::Tensor Storages::read(Node &node) {
   SmallVector<Node *> stale;
@@ -31,17 +53,37 @@ prim::Tensor Storages::read(Node &node) {
   Location reader = builder.getLoc();
   for (Node *view : llvm::reverse(stale)) {
     builder.setLoc(view->loc);
-    prim::Tensor source(builder, view->parent->value);
-    view->value = (view->view ? view->view->read(source)
-                              : reinterpret(source, view->type.getShape(), view->type.getDType()))
-                      .value();
+    view->value = step(*view, {builder, view->parent->value}).value();
     view->version = node.root->version;
   }
   builder.setLoc(reader);
   return {builder, node.value};
 }
 
+void Storages::store(Node &node, prim::Tensor value) {
+  ViewMap place{sym::Shape(value.shape()), prim::axisVariables(value.shape())};
+  Node *at = &node;
+  for (; at->isMapped(); at = at->parent)
+    place.map = prim::applyMap(at->view->map, place.map);
+  if (Node *parent = at->parent) {
+    // No index map leads further, so all of this view is written back.
+    if (at != &node)
+      value = place.write(read(*at), value);
+    return store(*parent,
+                 at->view ? at->view->write(read(*parent), value)
+                          : reinterpret(value, parent->type.getShape(), parent->type.getDType()));
+  }
+  if (value.numel() == 0)
+    return;
+  at->memory = prim::StoreOp::create(builder, at->memory.getType(), at->memory, value.value(),
+                                     prim::applyMap(at->layout.map, place.map));
+  at->value = at->layout.read({builder, at->memory}).value();
+  ++at->version;
+}
+
 void Storages::write(Node &node, prim::Tensor value) {
+  if (node.root->memory)
+    return store(node, value);
   prim::Tensor written = value;
   for (Node *at = &node; at->parent;) {
     Node *source = at->parent;

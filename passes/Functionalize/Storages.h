@@ -16,6 +16,10 @@ public:
   explicit Storages(mlir::ImplicitLocOpBuilder &builder) : builder(builder) {}
 
   void addRoot(mlir::Value reference, mlir::Value value);
+  /// Makes each later write to `root` a store into `memory`, of which it is the view `layout`.
+  void keepIn(mlir::Value root, mlir::Value memory, ViewMap layout);
+  /// That memory after the writes so far, or null.
+  mlir::Value memoryOf(mlir::Value root) const { return nodes.at(root)->memory; }
   void addView(mlir::Value reference, mlir::Value parent, ViewMap map);
   void addBitcast(mlir::Value reference, mlir::Value parent);
   /// Another name for the same elements.
@@ -24,6 +28,9 @@ public:
   prim::Tensor read(mlir::Value reference) { return read(*nodes.at(reference)); }
   /// `value` has the reference's shape and dtype.
   void write(mlir::Value reference, prim::Tensor value) { write(*nodes.at(reference), value); }
+
+  /// What `reference` would hold if its root held `value`.
+  prim::Tensor readFrom(mlir::Value reference, prim::Tensor value);
 
   /// The root's indices of the reference's first element, if index maps alone lead there.
   std::optional<sym::Shape> locate(mlir::Value reference) const;
@@ -39,6 +46,9 @@ private:
     mlir::Value value;
     /// For a root, the number of writes so far; for a view, that number when `value` was taken.
     unsigned version = 0;
+    /// For a root whose writes are stores.
+    mlir::Value memory;
+    ViewMap layout;
 
     /// Whether an index map alone leads to the parent.
     bool isMapped() const { return view && !view->offset; }
@@ -46,7 +56,9 @@ private:
 
   Node &add(mlir::Value reference, mlir::Value parent);
   prim::Tensor read(Node &node);
+  prim::Tensor step(Node &view, prim::Tensor parent);
   void write(Node &node, prim::Tensor value);
+  void store(Node &node, prim::Tensor value);
 
   mlir::ImplicitLocOpBuilder &builder;
   std::deque<Node> pool;

@@ -1,5 +1,7 @@
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Passes/Partition.h"
+#include "ingot/Support/Target.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -24,11 +26,21 @@ std::optional<int64_t> bytesOf(ValueRange values) {
   return total.constant();
 }
 
+/// Whether a CPU may give other bits than a GPU.
+bool dependsOnTarget(Operation &op) {
+  auto map = dyn_cast<MapOp>(op);
+  return isProduct(&op) ||
+         (map && (map.getFn() <= Fn::Erfc || map.getFn() == Fn::Pow || map.getFn() == Fn::Atan2));
+}
+
 /// Whether a kernel can run at compile time on the CPU, given its operands.
 bool isHoistable(kernel::FusionOp fusion) {
   constexpr int64_t kMostGrowth = 16 << 20;
   std::optional<int64_t> before = bytesOf(fusion.getInputs()), after = bytesOf(fusion.getResults());
   if (!before || !after || *after > *before + kMostGrowth || fusion.getPaired())
+    return false;
+  if (followsEager(fusion) && Target::of(fusion).isGpu() &&
+      llvm::any_of(fusion.getBody().front(), dependsOnTarget))
     return false;
   return llvm::all_of(fusion.getBody().front().without_terminator(),
                       [](Operation &op) { return isFoldable(&op); });
@@ -85,7 +97,10 @@ public:
     auto values = llvm::to_vector(results.keys());
     func::ReturnOp::create(builder, loc, values);
     builder.setInsertionPointToEnd(module.getBody());
-    builder.setInsertionPointToEnd(ModuleOp::create(builder, loc, "constants").getBody());
+    auto constants = ModuleOp::create(builder, loc, "constants");
+    if (followsEager(module))
+      constants->setAttr(kEagerAttribute, builder.getUnitAttr());
+    builder.setInsertionPointToEnd(constants.getBody());
     auto prepare = func::FuncOp::create(
         builder, loc, "prepare",
         builder.getFunctionType(body->getArgumentTypes(), ValueRange(values).getTypes()));

@@ -2,6 +2,7 @@
 
 #include "Grouping.h"
 
+#include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Tensor.h"
 #include "ingot/Passes/Partition.h"
 
@@ -36,6 +37,9 @@ public:
       exits.push_back(&result);
     for (WriteOp write : writes)
       exits.push_back(&write.getValueMutable());
+
+    for (KeepOp keep : body.getOps<KeepOp>())
+      needed.insert(lookThroughReshapes(keep.getValue()));
 
     SmallVector<Contents> contents;
     for (const auto &group : groups)

@@ -1,5 +1,8 @@
 #include "Storage.h"
 
+#include "ingot/Dialect/Prim/Effects.h"
+#include "ingot/Dialect/Prim/Numerics.h"
+
 using namespace mlir;
 using namespace ingot::prim;
 
@@ -139,7 +142,7 @@ void Storage::requireOperands(Operation *op, Target target) {
       std::optional<StridedView> view = asStrided(operand);
       require(view && isReadableInPlace(op, operand, *view, target) ? view->base : operand);
     }
-  } else if (isa<ScatterOp, WriteOp>(op)) {
+  } else if (isa<ScatterOp, WriteOp, KeepOp>(op)) {
     require(op->getOperand(0));
   } else if (isa<ConvOp>(op) || op->hasTrait<OpTrait::IsTerminator>()) {
     for (Value operand : op->getOperands())
@@ -178,7 +181,7 @@ void Storage::chooseByCost(Block &body, bool fuse) {
       cost.readsProduct |= part.readsProduct;
     }
     costs[value] = cost;
-    if (isTransparent(&op) && (fuse || !isa<CastOp>(op)))
+    if ((isTransparent(&op) && (fuse || !isa<CastOp>(op))) || op.hasAttr(kUnroundedAttribute))
       continue;
 
     Demand demand = demands[&op];

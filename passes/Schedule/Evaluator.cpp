@@ -1,7 +1,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
-
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -50,12 +50,13 @@ bool isIncidental(CastOp cast) {
   });
 }
 
-MapOp asLoneProduct(Value value) {
+/// The multiplication that a sum takes unrounded as its operand `value`, if there is one.
+MapOp asFusedProduct(Value value) {
   auto map = value.getDefiningOp<MapOp>();
-  return map && map.getFn() == Fn::Mul && value.hasOneUse() &&
-                 !map->hasAttr(kernel::kSharedAttribute)
-             ? map
-             : nullptr;
+  if (!map || map.getFn() != Fn::Mul)
+    return nullptr;
+  bool isLone = value.hasOneUse() && !map->hasAttr(kernel::kSharedAttribute);
+  return map->hasAttr(kUnroundedAttribute) || (isLone && !followsEager(map)) ? map : nullptr;
 }
 
 } // namespace
@@ -94,8 +95,9 @@ Value Evaluator::at(Value tensor, Expr position) {
   return once(source, place, [&] {
     Value value = compute(source.getDefiningOp(), place);
     // This kernel must see what later ones will.
-    return llvm::is_contained(job.results(), source) ? arithmetic.round(value, dtypeOf(source))
-                                                     : value;
+    bool rounds = llvm::is_contained(job.results(), source) ||
+                  (source.getDefiningOp<MapOp>() && followsEager(job.fusion));
+    return rounds ? arithmetic.round(value, dtypeOf(source)) : value;
   });
 }
 
@@ -124,9 +126,12 @@ void Evaluator::update(ScatterOp scatter, Expr position) {
     for (auto [place, axis] : llvm::zip(places, scatter.getAxes()))
       indices[axis] = bind(place, shape[axis]);
     Expr to = sym::linearize(indices, shape);
-    if (std::optional<Combiner> combiner = scatter.getCombiner())
+    if (std::optional<Combiner> combiner = scatter.getCombiner();
+        combiner && !scatter->hasAttr(kAtomicAttribute))
       value = arithmetic.combine(*combiner, dtype, load(dest, dtype, to), value);
     store(value, dest, dtype, to);
+    if (scatter->hasAttr(kAtomicAttribute))
+      builder.getBlock()->back().setAttr(kAtomicAttribute, builder.getUnitAttr());
   };
   if (chosen.empty())
     return write(position, values, {});
@@ -139,7 +144,8 @@ void Evaluator::update(ScatterOp scatter, Expr position) {
       write(apart ? atLane(position, i) : position, apart ? arithmetic.lane(values, i) : values,
             places);
     });
-    when(arithmetic.apply(Fn::Not, DType::Bool, inRange), [&] { reportFault(scatter); });
+    if (!scatter->hasAttr(kSkipsAttribute))
+      when(arithmetic.apply(Fn::Not, DType::Bool, inRange), [&] { reportFault(scatter); });
   }
 }
 
@@ -168,7 +174,7 @@ Value Evaluator::compute(Operation *op, Expr position) {
         return index(mapPosition(iota.getValue(), position, shapeOf(iota))[0]);
       })
       .Case([&](CastOp cast) {
-        if (job.fusion.getKind() == kernel::Kind::Gemm && isIncidental(cast))
+        if (job.fusion.getKind() == kernel::Kind::Gemm && !followsEager(cast) && isIncidental(cast))
           return at(cast.getSource(), position);
         return arithmetic.cast(rounded(cast.getSource(), position), dtypeOf(cast.getSource()),
                                dtype);
@@ -193,7 +199,7 @@ Value Evaluator::computeMap(MapOp map, Expr position) {
   ValueRange inputs = map.getInputs();
   DType dtype = dtypeOf(inputs.back());
   for (size_t side = 0; fn == Fn::Add && isFloat(dtype) && side < 2; ++side) {
-    if (MapOp product = asLoneProduct(inputs[side])) {
+    if (MapOp product = asFusedProduct(inputs[side])) {
       Value x = at(product.getInputs()[0], position), y = at(product.getInputs()[1], position);
       return arithmetic.multiplyAdd(x, y, at(inputs[1 - side], position));
     }
@@ -205,14 +211,16 @@ Value Evaluator::computeMap(MapOp map, Expr position) {
   bool hasFastForm =
       fn == Fn::Exp || fn == Fn::Div ||
       ((fn == Fn::Tanh || fn == Fn::Erf) && job.fusion.getKind() == kernel::Kind::Gemm);
-  bool approximate =
-      target.isGpu() && hasFastForm && computeType(dtype) == DType::F32 && endsInHalf(map);
+  bool approximate = target.isGpu() && hasFastForm && !followsEager(map) &&
+                     computeType(dtype) == DType::F32 && endsInHalf(map);
   return arithmetic.apply(fn, dtype, operands, approximate);
 }
 
 DType Evaluator::accumulatorType(Combiner combiner, DType dtype, Expr count) const {
   bool drifts = isFloat(dtype) && combiner == Combiner::Sum && dtype >= DType::F32 &&
-                count.range().max > (target.isGpu() ? 64 : 9);
+                count.range().max > (target.isGpu()             ? 64
+                                     : followsEager(job.fusion) ? 0
+                                                                : 9);
   return drifts ? DType::F64 : computeType(dtype);
 }
 
@@ -226,7 +234,9 @@ Value Evaluator::computeReduce(ReduceOp reduce, Expr position) {
   constexpr int64_t kMostUnrolled = 9;
   Expr count = shapeOf(reduce.getSource()).back();
   Combiner combiner = reduce.getCombiner();
-  DType dtype = dtypeOf(reduce), wide = accumulatorType(combiner, dtype, count);
+  DType dtype = dtypeOf(reduce);
+  DType wide = reduce->hasAttr(kLanesAttribute) ? computeType(dtype)
+                                                : accumulatorType(combiner, dtype, count);
   auto step = [&](Expr k, Value total) {
     return accumulate(combiner, wide, total, reduce.getSource(), position * count + k);
   };

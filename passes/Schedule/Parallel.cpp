@@ -3,6 +3,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Target/CUDA/Templates.h"
 
 #include "llvm/ADT/bit.h"
@@ -118,7 +119,8 @@ private:
 
   void reduceRows() {
     for (auto reduce : job.body().getOps<ReduceOp>())
-      if (isPerRow(reduce) && shapeOf(reduce.getSource()).back() == columns)
+      if (isPerRow(reduce) && !reduce->hasAttr(kLanesAttribute) &&
+          shapeOf(reduce.getSource()).back() == columns)
         remember(reduce, task, reduceRow(reduce));
   }
 
@@ -264,27 +266,21 @@ void buildScan(Job &job) {
   });
 }
 
-/// Whether updates that differ along an axis land on different elements.
-bool keepsApart(ScatterOp scatter, Expr variable) {
-  return variable == 0 || llvm::any_of(scatter.getMap(), [&](Expr index) {
-           std::optional<Expr> stride = sym::coefficientOf(index, variable);
-           return stride && stride->isConstant() && *stride != 0 &&
-                  !(index - *stride * variable).hasVariables();
-         });
-}
-
 void buildScatter(Job &job) {
   ScatterOp scatter = *job.body().getOps<ScatterOp>().begin();
   ArrayRef<Expr> shape = shapeOf(scatter.getUpdates());
   std::optional<Combiner> combiner = scatter.getCombiner();
 
-  // Updates that may collide go in order within one task, unless any of them may win.
-  bool ordered = combiner || (!job.target.isGpu() && !scatter.getIndices().empty());
+  // Updates that may collide go in order within one task. On a GPU, `resolve-collisions` has left
+  // none that would overwrite another.
+  bool atomic = scatter->hasAttr(kAtomicAttribute);
+  bool ordered = !atomic && (combiner || (!job.target.isGpu() && !scatter.getIndices().empty()));
   sym::Shape parallel(shape), serial(shape.size(), 1);
   for (auto [axis, variable] : llvm::enumerate(axisVariables(shape)))
-    if (ordered && !keepsApart(scatter, variable))
+    if (ordered && !keepsApart(scatter.getMap(), variable))
       std::swap(parallel[axis], serial[axis]);
-  bool vectorizes = !shape.empty() && keepsApart(scatter, axisVariables(shape).back()) &&
+  bool vectorizes = !atomic && !shape.empty() &&
+                    keepsApart(scatter.getMap(), axisVariables(shape).back()) &&
                     llvm::none_of(scatter.getIndices(), [&](Value index) {
                       return lookThroughViews(genericElement(index))
                           .position.mentions(axisVariables(shape).back());

@@ -1,6 +1,8 @@
+#include "EagerForms.h"
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Target.h"
 #include "ingot/Target/CUDA/Emit.h"
@@ -49,9 +51,15 @@ Tensor attention(AttentionOp op, Tensor result) {
     scores = where(index(4) <= index(3), scores, -INFINITY);
   }
   Tensor top = rowMax(scores);
-  Tensor weights = exp(scores - where(eq(top, -INFINITY), 0, top)), total = rowSum(weights);
-  weights = weights * (op.getNanIfHidden() ? 1 / total : where(eq(total, 0), 0, 1 / total));
-  Tensor out = matmul(weights.to(v.dtype()), v.transpose(2, 3).unsqueeze(2)).to(v.dtype());
+  Tensor shifted = scores - where(eq(top, -INFINITY), 0, top);
+  Tensor weights = exp(shifted), total = rowSum(weights);
+  bool eager = followsEager(op);
+  if (eager)
+    std::tie(weights, total) = weighAsEager(shifted, v.dtype());
+  Tensor share = op.getNanIfHidden() ? 1 / total : where(eq(total, 0), 0, 1 / total);
+  Tensor out =
+      matmul((eager ? weights : weights * share).to(v.dtype()), v.transpose(2, 3).unsqueeze(2));
+  out = (eager ? out * share : out).to(v.dtype());
   return out.reshape({q.size(0), q.size(1), q.size(2), v.size(3)}).transpose(1, 2);
 }
 
@@ -84,7 +92,7 @@ Tensor splitReduction(ReduceOp op, Tensor result, Target target) {
   Tensor x = result.wrap(op.getSource());
   std::optional<StridedView> layout = asStrided(x.value());
   int64_t parts = partsFor(x, layout && layout->strides.back() != 1, target);
-  if (parts < 4 || x.value().getDefiningOp<PadOp>())
+  if (parts < 4 || op->hasAttr(kLanesAttribute) || x.value().getDefiningOp<PadOp>())
     return {};
   Combiner combiner = op.getCombiner();
   x = x.to(computeType(x.dtype()));
@@ -118,6 +126,8 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
     sweep(getOperation(), [&](Tensor result) {
+      if (Tensor steps = followsEager(getOperation()) ? expandAsEager(result) : Tensor())
+        return steps;
       return TypeSwitch<Operation *, Tensor>(result.value().getDefiningOp())
           .Case([&](SoftmaxOp op) { return softmax(result.wrap(op.getSource()), op.getLog()); })
           .Case([&](NormOp op) {

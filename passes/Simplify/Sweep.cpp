@@ -1,6 +1,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Origin.h"
 
@@ -36,7 +37,10 @@ bool alwaysHolds(Operation *op) {
 }
 
 void sweepBlock(Block &block, prim::Rule rule) {
-  DenseSet<Operation *, SameComputation> seen;
+  // Where repeats are kept, only the parts of one operator are merged, and what costs nothing.
+  bool keepRepeats =
+      block.getParentOp()->getParentOfType<ModuleOp>()->hasAttr(prim::kKeepRepeatsAttribute);
+  DenseMap<Attribute, DenseSet<Operation *, SameComputation>> scopes;
   for (Operation *op = &block.front(); op;) {
     Value replacement;
     Operation *previous = op->getPrevNode();
@@ -44,8 +48,10 @@ void sweepBlock(Block &block, prim::Rule rule) {
       ImplicitLocOpBuilder builder(op->getLoc(), op);
       prim::Tensor result(builder, op->getResult(0));
       replacement = prim::fold(result).value();
+      bool isFree = isa<prim::ConstantOp, prim::IotaOp, prim::ReadOp, prim::ViewOp>(op);
+      auto &seen = scopes[keepRepeats && !isFree ? LocationAttr(op->getLoc()) : Attribute()];
       if (auto twin = seen.find(op);
-          !replacement && twin != seen.end() && !isa<prim::EmptyOp>(op)) {
+          !replacement && twin != seen.end() && !isa<prim::EmptyOp, prim::StoreOp>(op)) {
         // A constant is nobody's work, and would gather the origins of the whole model.
         if (!isa<prim::ConstantOp>(op))
           (*twin)->setLoc(mergeOrigins((*twin)->getLoc(), op->getLoc()));

@@ -9,6 +9,12 @@ from torch import nn
 from torch.export import Dim
 
 from harness import Call, run_ingot
+from routes import BothRoutes
+
+
+@pytest.fixture
+def check(target, tmp_path):
+    return BothRoutes(target, tmp_path)
 
 
 def ramp(*shape: int) -> torch.Tensor:

@@ -2,6 +2,8 @@
 
 #include "ingot/Dialect/Prim/Prim.h"
 
+#include "ingot/Dialect/Prim/Effects.h"
+
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -25,6 +27,7 @@ void PrimDialect::initialize() {
 #define GET_OP_LIST
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
       >();
+  addOperations<StoreOp, KeepOp>();
 }
 
 sym::Shape axisVariables(ArrayRef<sym::Expr> shape) {

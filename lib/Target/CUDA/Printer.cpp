@@ -1,5 +1,6 @@
 #include "Printer.h"
 
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -166,9 +167,11 @@ void Printer::print(Operation *op) {
       })
       .Case([&](kernel::IndexOp index) { printIndex(index); })
       .Case([&](kernel::StoreOp store) {
-        line() << formatv(
-            lanesOf(store.getValue()) > 1 ? "store({0} + {1}, {2});\n" : "{0}[{1}] = {2};\n",
-            index(store.getBuffer()), index(store.getOffset()), operand(store.getValue()));
+        line() << formatv(store->hasAttr(prim::kAtomicAttribute) ? "atomicMax({0} + {1}, {2});\n"
+                          : lanesOf(store.getValue()) > 1        ? "store({0} + {1}, {2});\n"
+                                                                 : "{0}[{1}] = {2};\n",
+                          index(store.getBuffer()), index(store.getOffset()),
+                          operand(store.getValue()));
       })
       .Case([&](scf::IfOp branch) {
         for (Value result : branch.getResults())

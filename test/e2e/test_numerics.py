@@ -1,0 +1,125 @@
+"""`--numerics eager`: the same bits on every route, and eager's own wherever that is promised.
+
+The oracle here is eager on the target's device, since eager rounds differently on each.
+"""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from bench.accuracy import Copier
+from bench.workloads import llama_prefill
+from bundle import Bundle, normal
+
+EAGER = ("--numerics", "eager")
+ROUTES = [
+    (*EAGER, *first, *second)
+    for first, second in itertools.product([(), ("--no-functionalize",)], [(), ("--no-fuse",)])
+]
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+
+
+def update_in_place(x, y, z):
+    x = x.clone()
+    x[:, ::2].mul_(y[:, 1::2]).add_(z[:, :1])
+    x.t()[1:].div_(3).sub_(y.t()[1:], alpha=0.3)
+    return x * y + z
+
+
+EXACTLY_ROUNDED = {
+    "chain": lambda x, y, z: ((x * y + z) / y - x) * z,
+    "numbers": lambda x, y, z: [x + 0.1, x - 0.7, 0.3 - x, x * 0.1, x / 0.7, 0.3 / x, x / 3],
+    "scalar_tensors": lambda x, y, z: [
+        op(*pair)
+        for op in (torch.add, torch.mul, torch.div)
+        for pair in itertools.permutations([x, y[0, 0].float() * 0.3])
+    ],
+    "alpha": lambda x, y, z: [x.add(y, alpha=0.1), x.sub(y, alpha=3), torch.rsub(x, y, alpha=0.7)],
+    "addcmul": lambda x, y, z: [x.addcmul(y, z, value=0.5), x.addcdiv(y, z, value=0.5)],
+    "lerp": lambda x, y, z: [x.lerp(y, 0.1), x.lerp(y, 0.9), x.lerp(y, z)],
+    "powers": lambda x, y, z: [x**2, x**3, x**-1, x**-2, x.square() + y.reciprocal()],
+    "casts": lambda x, y, z: (x.float() * y).to(x.dtype) + (x.double() * z).half().to(x.dtype),
+    "rounding": lambda x, y, z: [(x * 9).floor(), (x * y * 9).round(), x % y, x.fmod(0.3), x // y],
+    "choices": lambda x, y, z: [
+        torch.where(x * y > 0.1, x * z, y + z).clamp(-0.3, 0.7),
+        F.leaky_relu(x * y, 0.1),
+        x.maximum(y * z).relu(),
+    ],
+    "mutation": update_in_place,
+}
+
+# These take eager's steps on rows that are contiguous.
+REPRODUCED = {
+    "sum": lambda x, y, z: [(x * y).sum(-1), x[:, :5].contiguous().sum(-1), x.view(-1, 12).sum(-1)],
+    "mean": lambda x, y, z: x.float().pow(2).mean(-1),
+    "softmax": lambda x, y, z: [x.softmax(-1), (x + y).view(-1, 6).softmax(-1)],
+    "activations": lambda x, y, z: [F.silu(x) * y, x.sigmoid()],
+}
+
+OTHERS = {
+    "columns": lambda x, y, z: [(x * y).sum(0), x.t().mean(), x.var(0), x.cumsum(1), x.prod(0)],
+    "norms": lambda x, y, z: (
+        F.layer_norm(x + y, z[0].shape, z[0], z[1]) + F.rms_norm(x, z[0].shape)
+    ),
+    "functions": lambda x, y, z: F.gelu(x).tanh() * y.exp() + z.sin().erf(),
+    "products": lambda x, y, z: F.gelu(F.linear(x * 2, y.flip(0), z[:, 0])) @ z + x,
+    "attention": lambda x, y, z: F.scaled_dot_product_attention(
+        *(t[:, :128].reshape(1, -1, 2, 64).transpose(1, 2) for t in (x, y, z)), is_causal=True
+    ),
+    "convolution": lambda x, y, z: F.conv1d(x[None] * 2, y[:8, :48].reshape(8, 16, 3)).relu() + 1,
+}
+
+
+def bits(tensor):
+    """NaNs count as one value."""
+    tensor = torch.as_tensor(tensor).cpu()
+    return torch.where(tensor != tensor, torch.nan, tensor.double()).view(torch.int64)
+
+
+def differences(actual, expected):
+    found, wanted = (torch.utils._pytree.tree_leaves_with_path(t) for t in (actual, expected))
+    counts = {
+        torch.utils._pytree.keystr(path): int((bits(a) != bits(b)).sum())
+        for (path, a), (_, b) in zip(found, wanted, strict=True)
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def run_routes(check, module, args, routes=ROUTES):
+    """Eager's result, and then each route's."""
+    archive = check.export(module, *args)
+    libraries = [check.compile(archive, *flags) for flags in routes]
+    models = [check.load(library) for library in libraries]
+    copier = Copier(device=check.device)
+    with torch.no_grad():
+        return [model(*copier.tree(args)) for model in (copier.module(module), *models)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_operators(check, dtype):
+    bundle = Bundle()
+    for name, program in {**EXACTLY_ROUNDED, **REPRODUCED, **OTHERS}.items():
+        bundle.add(name, program, *[normal(dtype, 16, 1092)] * 3)
+    eager, first, *others = run_routes(check, bundle, (bundle.draw(),))
+    assert [differences(other, first) for other in others] == [{}] * len(others)
+
+    promised = [*EXACTLY_ROUNDED]
+    if check.device == "cuda" or torch.backends.cpu.get_cpu_capability() == "AVX2":
+        promised += REPRODUCED
+    assert not differences(
+        *({name: result[name] for name in promised} for result in (first, eager))
+    )
+    for name in [*REPRODUCED, *OTHERS]:
+        torch.testing.assert_close(
+            first[name], eager[name], rtol=0.02, atol=1 if name == "products" else 0.05
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_llama(check, dtype):
+    case = llama_prefill(True, dtype)
+    eager, first, *others = run_routes(check, case.module.eval(), case.draw())
+    assert [differences(other, first) for other in others] == [{}] * len(others)
+    assert not differences(first, eager)
