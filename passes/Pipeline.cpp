@@ -15,29 +15,39 @@ using namespace mlir;
 namespace ingot {
 
 void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
-  passes.addPass(createFunctionalizePass());
+  if (options.functionalize)
+    passes.addPass(createFunctionalizePass());
+  else
+    passes.addPass(createOrderWritesPass({options.dce, options.cse}));
   passes.addPass(createDecompose());
   passes.addPass(createSimplify());
 }
 
 void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
-  const bool fuse = options.fuse;
-  passes.addPass(createRefineAttention());
+  const bool fuse = options.fuse, fast = options.numerics == Numerics::Fast;
+  // These rewrites merge, move or drop parts of operators, and change how some of them round.
+  const bool rearrange = fuse && fast && options.functionalize;
+  if (fast)
+    passes.addPass(createRefineAttention());
   if (options.precision == Precision::BF16 || options.precision == Precision::F16)
     passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
-  if (fuse) {
+  if (rearrange) {
     passes.addPass(createNarrowRows());
     passes.addPass(createMergeProducts());
   }
-  passes.addPass(createAssignLayouts());
-  if (fuse)
+  if (fast)
+    passes.addPass(createAssignLayouts());
+  if (rearrange)
     passes.addPass(createFoldScales());
+  passes.addPass(createResolveCollisions());
   passes.addPass(createExpandComposites());
-  if (fuse)
+  if (rearrange)
     passes.addPass(createConcatInPlace());
+  if (!options.functionalize)
+    passes.addPass(createLowerStoresPass());
   passes.addPass(createPartition({fuse}));
   passes.addPass(createHoistConstants());
-  if (fuse)
+  if (fuse && fast)
     passes.addPass(createFusePrologues());
 }
 

@@ -4,6 +4,7 @@
 #include "Tuning.h"
 
 #include "ingot/Archive/Import.h"
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CPU/Emit.h"
@@ -131,6 +132,8 @@ private:
     if (Error error = import(variant))
       return error;
     ModuleOp module = *variant.module;
+    if (options.pipeline.numerics == Numerics::Eager)
+      module->setAttr(prim::kEagerAttribute, UnitAttr::get(&context));
     if (options.pipeline.precision == Precision::TF32)
       module->setAttr(cuda::kTf32Attribute, UnitAttr::get(&context));
     if (Error error = runPasses(module, [&](OpPassManager &passes) {

@@ -1,5 +1,7 @@
 #include "Grouping.h"
 
+#include "ingot/Dialect/Prim/Effects.h"
+#include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 using namespace mlir;
@@ -46,6 +48,8 @@ public:
     producers.remove(home);
     home->producers.insert_range(producers);
     groupOf[op] = home;
+    if (op->hasAttr(kOrderedAttribute))
+      sealed = order.size();
   }
 
   std::vector<std::unique_ptr<Group>> order;
@@ -54,6 +58,8 @@ private:
   /// Whether threads should share each row, rather than each loop over rows of its own.
   bool reducesRows(ReduceOp reduce) const {
     Expr rows = elementsOf(reduce), columns = shapeOf(reduce.getSource()).back();
+    if (auto lanes = reduce->getAttrOfType<IntegerAttr>(kLanesAttribute))
+      return lanes.getInt() > 1;
     if (columns.range().max < 16)
       return false;
     if (target.isGpu() && estimate(columns) >= 64 && estimate(rows) <= 16384 &&
@@ -183,6 +189,11 @@ private:
   }
 
   bool tryJoin(Operation *op, const Group &alone, Group &group, ArrayRef<Group *> producers) {
+    if (group.place < sealed || op->hasAttr(kOrderedAttribute))
+      return false;
+    // An epilogue could change the schedule of a product, and so the order of its sums.
+    if (group.kind == Kind::Gemm && followsEager(op))
+      return false;
     if (isa<AssertOp>(op) ||
         storage.isConstant(op) != storage.isConstant(group.members.front().first))
       return false;
@@ -244,6 +255,7 @@ private:
   const Storage &storage;
   Target target;
   bool fuse;
+  size_t sealed = 0; ///< The groups up to the last ordered write, which nothing more may join
   DenseMap<Operation *, Group *> groupOf;
 };
 

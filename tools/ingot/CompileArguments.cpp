@@ -50,6 +50,12 @@ void CompileArguments::declare(CLI::App &command) {
       ->check(CLI::IsMember(precisions));
   command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
   command.add_flag("--no-fuse", noFuse, "Give every operation a kernel of its own");
+  command.add_flag("--no-functionalize", noFunctionalize,
+                   "Keep each mutation in its place, and all dead and repeated operators");
+  command.add_flag("--dce", dce, "Remove dead operators even so");
+  command.add_flag("--cse", cse, "Merge repeated operators even so");
+  command.add_option("--numerics", numerics, "fast (the default), or eager to round as eager does")
+      ->check(CLI::IsMember({"fast", "eager"}));
   command.add_option("-j,--jobs", jobs, "Threads to compile on (default: every core)")
       ->check(CLI::Range(1, 4096));
 }
@@ -62,6 +68,10 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
     if (sys::fs::equivalent(entry.path, output))
       return badInput("the output would overwrite the archive " + entry.path);
   options.pipeline.fuse = !noFuse;
+  options.pipeline.functionalize = !noFunctionalize;
+  options.pipeline.dce = dce;
+  options.pipeline.cse = cse;
+  options.pipeline.numerics = numerics == "eager" ? Numerics::Eager : Numerics::Fast;
   options.pipeline.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
   options.tuning = tuning;
   options.note = note;

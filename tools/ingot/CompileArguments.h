@@ -13,6 +13,8 @@ struct CompileArguments {
   std::vector<std::string> archives;
   std::string target, precision, tuning;
   bool noFuse = false;
+  std::string numerics;
+  bool noFunctionalize = false, dce = false, cse = false;
   unsigned jobs = 0;
 
   void declare(CLI::App &command);

@@ -1,4 +1,5 @@
 ingot_library(IngotPrim SOURCES Access.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp
+  Effects.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs
@@ -6,3 +7,5 @@ ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimAttrs.h.inc -gen-attrdef-decls PrimAttrs.cpp.inc -gen-attrdef-defs
   PrimTypes.h.inc -gen-typedef-decls PrimTypes.cpp.inc -gen-typedef-defs
   PrimOps.h.inc -gen-op-decls PrimOps.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/Effects.td
+  Effects.h.inc -gen-op-decls Effects.cpp.inc -gen-op-defs)
