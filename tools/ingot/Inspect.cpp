@@ -1,10 +1,9 @@
 // `ingot inspect`
 
 #include "Commands.h"
-#include "Output.h"
+#include "Metadata.h"
 
 #include "ingot/Archive/Description.h"
-#include "ingot/Link/Metadata.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -73,37 +72,6 @@ Expected<Json> describeArchive(StringRef path) {
   return toJson(*description);
 }
 
-Expected<Json> describeLibrary(StringRef path) {
-  Expected<std::string> metadata = readMetadata(path);
-  if (!metadata)
-    return metadata.takeError();
-  return Json::parse(*metadata);
-}
-
-std::string text(const Json &value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-std::string bytesText(const Json &size) {
-  if (!size.is_number())
-    return text(size) + " bytes";
-  double amount = size;
-  const char *unit = nullptr;
-  for (const char *next : {"KiB", "MiB", "GiB"})
-    if (amount >= 1024)
-      std::tie(amount, unit) = std::pair(amount / 1024, next);
-  return unit ? formatv("{0:f1} {1}", amount, unit).str() : text(size) + " bytes";
-}
-
-std::string listText(const Json &list) { return "[" + join(map_range(list, text), ", ") + "]"; }
-
-std::string typeText(const Json &tensor) {
-  std::string result = text(tensor.at("dtype")) + listText(tensor.at("shape"));
-  if (tensor.contains("order") && !is_sorted(tensor.at("order")))
-    result += ", stored in axis order " + listText(tensor.at("order"));
-  return result + (tensor.value("written", false) ? ", mutated" : "");
-}
-
 void printEntry(const Json &entry) {
   Table rows;
   for (const Json &input : entry.at("inputs"))
@@ -112,11 +80,8 @@ void printEntry(const Json &entry) {
     rows.push_back({"constant", text(constant.at("name")), text(constant.at("value"))});
   for (const Json &output : entry.at("outputs"))
     rows.push_back({"output", text(output.at("name")), typeText(output)});
-  for (const Json &symbol : entry.at("symbols")) {
-    const Json &max = symbol.at("max");
-    rows.push_back({"size", text(symbol.at("name")),
-                    text(symbol.at("min")) + (max.is_null() ? " or more" : " to " + text(max))});
-  }
+  for (const Json &symbol : entry.at("symbols"))
+    rows.push_back({"size", text(symbol.at("name")), rangeText(symbol)});
   for (const Json &guard : entry.at("guards"))
     rows.push_back({"guard", "", text(guard)});
   if (entry.contains("workspace"))

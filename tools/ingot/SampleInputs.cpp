@@ -1,8 +1,8 @@
-// Inputs for timing a library when the user gives none.
+// Inputs for timing or checking a library when the user gives none.
 
+#include "Elements.h"
 #include "Session.h"
 
-#include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <random>
@@ -12,23 +12,10 @@ using namespace llvm;
 namespace ingot::cli {
 namespace {
 
-const fltSemantics &semanticsOf(DType dtype) {
-  switch (dtype) {
-  case DType::F16:
-    return APFloat::IEEEhalf();
-  case DType::BF16:
-    return APFloat::BFloat();
-  case DType::F32:
-    return APFloat::IEEEsingle();
-  default:
-    return APFloat::IEEEdouble();
-  }
-}
-
 /// Floats are random, since a GPU draws less power and runs faster on zeros. Integers are 0, which
 /// is a valid index into anything. Booleans and integer masks are 1, or attention would skip its
 /// work.
-void fill(HostTensor &tensor) {
+void fill(HostTensor &tensor, std::mt19937 &random) {
   size_t element = byteSize(tensor.dtype);
   if (!isFloat(tensor.dtype)) {
     bool ones = tensor.dtype == DType::Bool || StringRef(tensor.name).contains("mask");
@@ -36,15 +23,10 @@ void fill(HostTensor &tensor) {
       tensor.bytes[at] = ones;
     return;
   }
-  std::mt19937 random;
   std::normal_distribution<double> normal;
   std::vector<uint64_t> samples(4096);
-  for (uint64_t &sample : samples) {
-    APFloat value(normal(random));
-    bool inexact;
-    value.convert(semanticsOf(tensor.dtype), APFloat::rmNearestTiesToEven, &inexact);
-    sample = value.bitcastToAPInt().getZExtValue();
-  }
+  for (uint64_t &sample : samples)
+    sample = roundToBits(normal(random), tensor.dtype);
   for (size_t at = 0; at < tensor.bytes.size(); at += element)
     std::memcpy(&tensor.bytes[at], &samples[random() % samples.size()], element);
 }
@@ -70,6 +52,7 @@ Expected<std::vector<HostTensor>> Session::makeInputs(ArrayRef<std::string> shap
   for (StringRef argument : shapes)
     if (Error error = applyShape(argument, tensors))
       return error;
+  std::mt19937 random;
   for (HostTensor &tensor : tensors) {
     if (is_contained(tensor.shape, -1))
       return badInput("the shape of '" + tensor.name + "' is dynamic: give it with --shape " +
@@ -78,7 +61,7 @@ Expected<std::vector<HostTensor>> Session::makeInputs(ArrayRef<std::string> shap
     if (!bytes)
       return badInput("--shape: '" + tensor.name + "' would have more bytes than fit in 63 bits");
     tensor.bytes.resize(*bytes);
-    fill(tensor);
+    fill(tensor, random);
   }
   return tensors;
 }

@@ -57,23 +57,35 @@ void SessionOptions::declare(CLI::App &command) {
 }
 
 Expected<std::unique_ptr<Session>> Session::open(const SessionOptions &options) {
-  std::unique_ptr<Session> session(new Session);
-  if (Error error = session->loadLibrary(options.library))
+  std::unique_ptr<Session> session;
+  if (Error error = peek(options).moveInto(session))
     return error;
   if (Error error = session->chooseEntry(options.entry))
     return error;
-
-  session->device = {DLDeviceType(session->info().device_type), options.device};
-  ingot_model_options model{sizeof model, nullptr, options.device};
-  if (Error error =
-          session->check(session->api->model_load(&model, &session->model, &session->failure)))
-    return error;
-  ingot_context_options context{sizeof context, options.threads,
-                                options.noGraphs ? uint32_t(INGOT_CONTEXT_NO_GRAPHS) : 0};
-  if (Error error = session->check(
-          ingot_context_create(session->model, &context, &session->context, &session->failure)))
+  if (Error error = session->start(options))
     return error;
   return session;
+}
+
+Expected<std::unique_ptr<Session>> Session::peek(const SessionOptions &options) {
+  std::unique_ptr<Session> session(new Session);
+  if (Error error = session->loadLibrary(options.library))
+    return error;
+  return session;
+}
+
+Error Session::start(const SessionOptions &options) {
+  device = {DLDeviceType(info().device_type), options.device};
+  ingot_model_options modelOptions{sizeof modelOptions, nullptr, options.device};
+  if (Error error = check(api->model_load(&modelOptions, &model, &failure)))
+    return error;
+  ingot_context_options contextOptions{sizeof contextOptions, options.threads,
+                                       options.noGraphs ? uint32_t(INGOT_CONTEXT_NO_GRAPHS) : 0};
+  return check(ingot_context_create(model, &contextOptions, &context, &failure));
+}
+
+Error Session::resetState() {
+  return check(ingot_state_reset(context, nullptr, nullptr, &failure));
 }
 
 Session::~Session() {
@@ -178,6 +190,12 @@ Error Session::allocate(DLTensor &tensor, const ingot_tensor_info &info) {
 }
 
 Error Session::bind(std::vector<HostTensor> tensors) {
+  for (void *data : std::exchange(allocations, {}))
+    ingot_device_free(model, data);
+  inputs.clear();
+  outputs.clear();
+  layouts.clear();
+
   ArrayRef outputInfos(chosen->outputs, chosen->num_outputs);
   for (auto [tensor, info] : zip_equal(tensors, inputInfos()))
     inputs.push_back(describe(tensor.dtype, tensor.shape, *info));

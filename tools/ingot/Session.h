@@ -1,4 +1,4 @@
-// One entry point of a library, driven through the public C interface. `run` and `bench` share it.
+// A library, driven through the public C interface. `run`, `bench` and `check` share it.
 
 #ifndef INGOT_TOOLS_INGOT_SESSION_H
 #define INGOT_TOOLS_INGOT_SESSION_H
@@ -27,6 +27,10 @@ DType dtypeOf(const ingot_tensor_info &info);
 class Session {
 public:
   static llvm::Expected<std::unique_ptr<Session>> open(const SessionOptions &options);
+  /// A session that can describe the library and make its inputs, which needs no GPU.
+  static llvm::Expected<std::unique_ptr<Session>> peek(const SessionOptions &options);
+  /// Makes such a session able to run.
+  llvm::Error start(const SessionOptions &options);
   Session(const Session &) = delete;
   ~Session();
 
@@ -37,6 +41,10 @@ public:
     return {chosen->inputs, chosen->num_inputs};
   }
 
+  /// An empty name stands for the only entry point, or else for `forward`.
+  llvm::Error chooseEntry(llvm::StringRef name);
+  llvm::Error resetState();
+
   /// The entry's inputs in order, from the files in `sources`. Other tensors there are ignored.
   llvm::Expected<std::vector<HostTensor>> readInputs(llvm::ArrayRef<std::string> sources) const;
 
@@ -44,6 +52,7 @@ public:
   llvm::Expected<std::vector<HostTensor>> makeInputs(llvm::ArrayRef<std::string> shapes) const;
 
   /// Checks the inputs, copies them to the model's device, and makes room for the outputs.
+  /// Replaces the tensors of any earlier call.
   llvm::Error bind(std::vector<HostTensor> tensors);
   /// Makes `calls` calls on the bound tensors, and waits for them.
   llvm::Error run(int64_t calls = 1);
@@ -60,7 +69,6 @@ private:
 
   Session() = default;
   llvm::Error loadLibrary(llvm::StringRef path);
-  llvm::Error chooseEntry(llvm::StringRef name);
   DLTensor describe(DType dtype, llvm::ArrayRef<int64_t> shape, const ingot_tensor_info &info);
   llvm::Error allocate(DLTensor &tensor, const ingot_tensor_info &info);
   llvm::Expected<HostTensor> download(const DLTensor &tensor, const ingot_tensor_info &info);
