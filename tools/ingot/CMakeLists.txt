@@ -1,6 +1,8 @@
 add_executable(ingot
   Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp
   SampleInputs.cpp Session.cpp Tune.cpp)
+target_sources(ingot PRIVATE
+  Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp Metadata.cpp)
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)
 # Header-only, so that the command stays one self-contained file.
 target_compile_definitions(ingot PRIVATE FMT_HEADER_ONLY INGOT_VERSION="${PROJECT_VERSION}")

@@ -15,6 +15,7 @@ namespace ingot::cli {
 using Action = std::function<llvm::Error()>;
 
 Action defineBench(CLI::App &command);
+Action defineCheck(CLI::App &command);
 Action defineCompile(CLI::App &command);
 Action defineInspect(CLI::App &command);
 Action defineOps(CLI::App &command);

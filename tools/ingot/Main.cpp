@@ -27,6 +27,7 @@ constexpr Command commands[] = {
     {"run", "Run a library on tensors from files", defineRun},
     {"inspect", "Describe an archive or a library", defineInspect},
     {"bench", "Time a library", defineBench},
+    {"check", "Compare a library with golden files", defineCheck},
     {"tune", "Measure kernel schedules on a GPU, and write a tuning file", defineTune},
     {"ops", "List the operators that ingot supports", defineOps},
 };

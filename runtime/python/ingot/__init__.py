@@ -8,6 +8,7 @@ y = model(x)
 from ._compile import compile
 from ._errors import FaultError, IngotError, InputError, UnavailableError, UnsupportedError
 from ._model import Entry, Model, load
+from .golden import record_golden
 
 __all__ = [
     "Entry",
@@ -19,4 +20,5 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "record_golden",
 ]
