@@ -60,6 +60,10 @@ struct RowSchedule {
 };
 
 RowSchedule scheduleRows(Job &job, Expr rows, Expr columns) {
+  for (auto reduce : job.body().getOps<ReduceOp>())
+    if (auto lanes = reduce->getAttrOfType<IntegerAttr>(kLanesAttribute);
+        lanes && lanes.getInt() > 1)
+      return {lanes.getInt()};
   if (!job.target.isGpu())
     return {};
   RowSchedule schedule{widthDividing(columns, widthLimit(job))};
@@ -119,8 +123,7 @@ private:
 
   void reduceRows() {
     for (auto reduce : job.body().getOps<ReduceOp>())
-      if (isPerRow(reduce) && !reduce->hasAttr(kLanesAttribute) &&
-          shapeOf(reduce.getSource()).back() == columns)
+      if (isPerRow(reduce) && shapeOf(reduce.getSource()).back() == columns)
         remember(reduce, task, reduceRow(reduce));
   }
 
@@ -149,7 +152,10 @@ private:
   Value reduceRow(ReduceOp reduce) {
     Combiner combiner = reduce.getCombiner();
     DType dtype = dtypeOf(reduce);
-    DType wide = accumulatorType(combiner, dtype, sym::ceilDiv(columns, width * schedule.team));
+    DType wide =
+        reduce->hasAttr(kLanesAttribute)
+            ? dtype
+            : accumulatorType(combiner, dtype, sym::ceilDiv(columns, width * schedule.team));
     auto step = [&](Expr position, Value total) {
       return accumulate(combiner, wide, total, reduce.getSource(), position);
     };

@@ -23,10 +23,10 @@ constexpr int64_t kVectorBytes = 32, kWarp = 32;
 //===- Sums along the last axis
 //-----------------------------------------------------------------===//
 
-Tensor inOrder(Tensor x, Combiner combiner = Combiner::Sum) {
+Tensor inOrder(Tensor x, Combiner combiner = Combiner::Sum, int64_t lanes = 1) {
   auto op =
       ReduceOp::create(x.getBuilder(), x.type().with(x.shape().drop_back()), combiner, x.value());
-  op->setAttr(kLanesAttribute, x.getBuilder().getUnitAttr());
+  op->setAttr(kLanesAttribute, x.getBuilder().getI64IntegerAttr(lanes));
   return x.wrap(op);
 }
 
@@ -211,6 +211,16 @@ Tensor softmax(Tensor x, bool logarithm) {
   return onGpu ? weights / total : weights * (1 / total);
 }
 
+/// A CPU without instructions for 16-bit floats takes dot products in 64 lanes, then in 8, then
+/// in 1.
+Tensor dotProducts(Tensor lhs, Tensor rhs) {
+  Tensor terms = unrounded(lhs.pack().to(DType::F32).unsqueeze(lhs.rank() - 1) *
+                           rhs.pack().to(DType::F32).unsqueeze(rhs.rank() - 2));
+  auto [body, rest] = splitTail(terms, 64);
+  auto [vectors, tail] = splitTail(rest, 16);
+  return thenAdd(inOrder(body, Combiner::Sum, 64) + inOrder(vectors, Combiner::Sum, 8), tail);
+}
+
 /// Which kernel multiplies depends on how the operands lie, so they always lie the same way.
 Tensor packOperands(Tensor result, unsigned count) {
   Operation *op = result.value().getDefiningOp();
@@ -245,6 +255,9 @@ Tensor expandAsEager(Tensor result) {
     return expandReduce(reduction, result);
   if (auto soft = dyn_cast<SoftmaxOp>(op))
     return softmax(result.wrap(soft.getSource()), soft.getLog());
+  if (auto product = dyn_cast<MatmulOp>(op);
+      product && eagerOn(result) == Eager::Cpu && isHalf(dtypeOf(product.getLhs())))
+    return dotProducts(result.wrap(product.getLhs()), result.wrap(product.getRhs()));
   if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op))
     return packOperands(result, isa<AttentionOp>(op) ? 3 : 2);
   auto map = dyn_cast<MapOp>(op);

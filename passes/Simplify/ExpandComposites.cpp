@@ -40,7 +40,13 @@ Tensor attention(AttentionOp op, Tensor result) {
   sym::Shape groups{q.size(0), k.size(1), sym::floorDiv(q.size(1), k.size(1))};
   auto grouped = [&](Tensor x) { return x.reshape(join(groups, x.shape().take_back(2))); };
 
-  Tensor scores = matmul(grouped(q), k.unsqueeze(2)) * op.getScale().convertToDouble();
+  // Eager's attention multiplies 16-bit floats in the order that it has for f32.
+  bool eager = followsEager(op);
+  auto product = [&](Tensor a, Tensor b) {
+    DType type = eagerOn(a) == Eager::Cpu ? computeType(a.dtype()) : a.dtype();
+    return matmul(a.to(type), b.to(type));
+  };
+  Tensor scores = product(grouped(q), k.unsqueeze(2)) * op.getScale().convertToDouble();
   if (mask)
     scores = mask.dtype() == DType::Bool ? where(grouped(mask), scores, -INFINITY)
                                          : scores + grouped(mask).to(scores.dtype());
@@ -53,12 +59,11 @@ Tensor attention(AttentionOp op, Tensor result) {
   Tensor top = rowMax(scores);
   Tensor shifted = scores - where(eq(top, -INFINITY), 0, top);
   Tensor weights = exp(shifted), total = rowSum(weights);
-  bool eager = followsEager(op);
   if (eager)
     std::tie(weights, total) = weighAsEager(shifted, v.dtype());
   Tensor share = op.getNanIfHidden() ? 1 / total : where(eq(total, 0), 0, 1 / total);
   Tensor out =
-      matmul((eager ? weights : weights * share).to(v.dtype()), v.transpose(2, 3).unsqueeze(2));
+      product((eager ? weights : weights * share).to(v.dtype()), v.transpose(2, 3).unsqueeze(2));
   out = (eager ? out * share : out).to(v.dtype());
   return out.reshape({q.size(0), q.size(1), q.size(2), v.size(3)}).transpose(1, 2);
 }

@@ -10,7 +10,7 @@ namespace ingot::prim {
 
 /// On a module: every operation rounds its result, and none is reordered or approximated.
 constexpr llvm::StringLiteral kEagerAttribute = "ingot.eager_numerics";
-/// On a multiplication: the sum that uses it takes the product unrounded.
+/// On a multiplication: it is never stored, and an addition that uses it takes it unrounded.
 constexpr llvm::StringLiteral kUnroundedAttribute = "prim.unrounded";
 /// On a reduction: one thread deals the elements out to this many accumulators of their own type,
 /// and then combines the upper half of those with the lower until one is left.
@@ -45,14 +45,15 @@ inline bool keepsApart(Sizes map, sym::Expr variable) {
          });
 }
 
-/// a * b + c, which for floats is rounded once.
-inline Tensor multiplyAdd(Operand a, Operand b, Operand c) {
-  Tensor product = a * b;
+inline Tensor unrounded(Tensor product) {
   if (isFloat(product.dtype()))
     product.value().getDefiningOp()->setAttr(kUnroundedAttribute,
                                              product.getBuilder().getUnitAttr());
-  return product + c;
+  return product;
 }
+
+/// a * b + c, which for floats is rounded once.
+inline Tensor multiplyAdd(Operand a, Operand b, Operand c) { return unrounded(a * b) + c; }
 
 } // namespace ingot::prim
 
