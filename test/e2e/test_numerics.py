@@ -8,6 +8,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils import _pytree as pytree
 
 from bench.accuracy import Copier
 from bench.workloads import llama_prefill
@@ -84,9 +85,9 @@ def bits(tensor):
 
 
 def differences(actual, expected):
-    found, wanted = (torch.utils._pytree.tree_leaves_with_path(t) for t in (actual, expected))
+    found, wanted = (pytree.tree_leaves_with_path(t) for t in (actual, expected))
     counts = {
-        torch.utils._pytree.keystr(path): int((bits(a) != bits(b)).sum())
+        pytree.keystr(path): int((bits(a) != bits(b)).sum())
         for (path, a), (_, b) in zip(found, wanted, strict=True)
     }
     return {name: count for name, count in counts.items() if count}
@@ -110,6 +111,7 @@ def test_operators(check, dtype):
     eager, first, *others = run_routes(check, bundle, (bundle.draw(),))
     assert [differences(other, first) for other in others] == [{}] * len(others)
 
+    print("unlike eager:", differences(first, eager))
     promised = [*EXACTLY_ROUNDED]
     if check.device == "cuda" or has_avx2_kernels():
         promised += REPRODUCED
@@ -127,6 +129,58 @@ def test_llama(check, dtype):
     case = llama_prefill(True, dtype)
     eager, first, *others = run_routes(check, case.module.eval(), case.draw())
     assert [differences(other, first) for other in others] == [{}] * len(others)
+    print("unlike eager:", differences(first, eager))
     torch.testing.assert_close(first, eager, rtol=0.02, atol=0.02 if dtype.itemsize == 2 else 1e-5)
     if dtype.itemsize == 2 and check.device == "cpu" and has_avx2_kernels():
         assert not differences(first, eager)
+
+
+class CallRecorder(torch.fx.Interpreter):
+    """Bundles each distinct call of an exported graph, on the operands that it has in eager."""
+
+    def __init__(self, graph):
+        super().__init__(graph)
+        self.bundle = Bundle()
+
+    def call_function(self, target, args, kwargs):
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            nested = next(i for i, a in enumerate(args) if isinstance(a, torch.fx.GraphModule))
+            inner = CallRecorder(args[nested])
+            inner.bundle = self.bundle
+            return inner.run(*args[nested + 1 :])
+        result = target(*args, **kwargs)
+        places = [i for i, value in enumerate(args) if isinstance(value, torch.Tensor)]
+        name = f"{target} {[list(args[i].shape) for i in places]}"
+        computes = isinstance(target, torch._ops.OpOverload) and not target.is_view
+        if (
+            computes
+            and places
+            and "device" not in kwargs
+            and isinstance(result, torch.Tensor)
+            and result.is_floating_point()
+            and name not in self.bundle.draws
+        ):
+
+            def call(*tensors):
+                given = dict(zip(places, tensors, strict=True))
+                return target(*(given.get(i, value) for i, value in enumerate(args)), **kwargs)
+
+            self.bundle.add(name, call, *(args[i].detach().clone for i in places))
+        return result
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_which_of_llamas_operators_differ(check, dtype):
+    """docs/numerics.md has what this prints."""
+    case = llama_prefill(True, dtype)
+    inputs = case.draw()
+    recorder = CallRecorder(case.export(inputs).module(check_guards=False))
+    recorder.run(*inputs)
+    eager, actual = run_routes(check, recorder.bundle, (recorder.bundle.draw(),), [EAGER])
+    found = differences(actual, eager)
+    for name, result in eager.items():
+        print(f"{name}: {found.get(f'[{name!r}]', 0)} of {result.numel()} differ")
+    allowed = {"linear", "scaled_dot_product_attention"}
+    if check.device == "cpu":
+        allowed |= {"cos", "sin"} if has_avx2_kernels() else {"cos", "sin", "silu"}
+    assert {name.split(".")[1] for name in found} <= allowed
