@@ -3,6 +3,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -103,6 +104,8 @@ void buildGemm(Job &job) {
         result = product->getResult(0);
   cuda::GemmProblem problem = cuda::describeProduct(product);
   auto bufferOf = [&](Value tensor) -> Value {
+    if (auto unpack = tensor.getDefiningOp<UnpackOp>())
+      tensor = unpack.getWords();
     Value base = lookThroughViews(genericElement(tensor)).tensor;
     return isa<BlockArgument>(base) ? job.inputBuffer(base) : Value();
   };
@@ -122,9 +125,11 @@ void buildGemm(Job &job) {
       sizes, layoutOf(problem.a), layoutOf(problem.b), problem.width, paired,
       problem.groups ? builder.getI64IntegerAttr(problem.groups->count) : nullptr,
       problem.patches ? builder.getAttr<ExprsAttr>(cuda::listPatches(*problem.patches)) : nullptr);
+  if (problem.encoding)
+    gemm->setAttr(kEncodingAttribute, builder.getStringAttr(nameOf(*problem.encoding)));
   if (!gemm.getLhs()) {
     Block &prologue = addBlock(gemm.getPrologue(), 2);
-    prologue.addArgument(gemm.getRhs().getType(), gemm.getLoc());
+    prologue.addArgument(builder.getType<kernel::BufferType>(gemm.getDtype()), gemm.getLoc());
     buildPrologue(job, prologue, left);
   }
   Block &body = addBlock(gemm.getEpilogue(), 3);

@@ -1,6 +1,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Origin.h"
 
@@ -50,7 +51,7 @@ Tensor scaleProduct(Tensor x, Tensor scale, DType narrowest = DType::F32) {
 
   // Only a product's own rounding may go, and not one that the model asks for.
   if (!(isa<ConvOp>(op) || (isa<MatmulOp>(op) && x.rank() == 2)) || !isWeight(op->getOperand(1)) ||
-      dtypeOf(op->getOperand(1)) != narrowest)
+      dtypeOf(op->getOperand(1)) != narrowest || quantizationOf(op->getOperand(1)))
     return {};
   Tensor weights = x.wrap(op->getOperand(1));
   Tensor byRow = scale.view(weights.shape(), [](Sizes at) { return sym::Shape{at[0]}; });

@@ -42,6 +42,9 @@ void ingot_cpu_launch(IngotCpu *cpu, IngotCpuKernel kernel, void *const *buffers
 
 /// F32, BF16 and F16 accumulate in float and may be mixed in one product. F64 accumulates in
 /// double. The rest accumulate in int64_t, wrapping, and may be mixed too. Booleans are U8.
+///
+/// The packed types are quantized weights, which count as floats and can only be B. Such a matrix
+/// is dense, whatever its strides say: see elements.h.
 typedef enum {
   INGOT_CPU_F32,
   INGOT_CPU_BF16,
@@ -52,6 +55,9 @@ typedef enum {
   INGOT_CPU_I16,
   INGOT_CPU_I32,
   INGOT_CPU_I64,
+  INGOT_CPU_PACKED_INT8,
+  INGOT_CPU_PACKED_INT4,
+  INGOT_CPU_PACKED_FP8,
 } IngotCpuType;
 
 enum { INGOT_CPU_MAX_BATCH_RANK = 4 };

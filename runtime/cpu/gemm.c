@@ -73,8 +73,7 @@ typedef struct {
 
 static IngotCpuBlock slice(IngotCpuBlock block, int64_t row, int64_t max_rows, int64_t column,
                            int64_t max_columns) {
-  block.data +=
-      (row * block.row_stride + column * block.column_stride) * ingot_element_bytes(block.type);
+  block.data += ingot_bytes_of(block.type, row * block.row_stride + column * block.column_stride);
   block.rows = ingot_min(block.rows - row, max_rows);
   block.columns = ingot_min(block.columns - column, max_columns);
   return block;
@@ -98,10 +97,11 @@ static inline Prefetcher plan_prefetch(IngotCpuBlock block, int64_t steps) {
     block = transposed(block);
   if (block.column_stride != 1 || block.rows <= 0 || block.columns <= 0)
     return (Prefetcher){0};
-  int64_t bytes = ingot_element_bytes(block.type), run_bytes = block.columns * bytes;
+  int64_t run_bytes = ingot_bytes_of(block.type, block.columns);
+  int64_t run_stride = ingot_bytes_of(block.type, block.row_stride);
   int64_t lines = block.rows * ingot_ceil_div(run_bytes, CACHE_LINE);
-  return (Prefetcher){
-      block.data, block.rows, run_bytes, block.row_stride * bytes, 0, ingot_ceil_div(lines, steps)};
+  return (Prefetcher){block.data, block.rows, run_bytes,
+                      run_stride, 0,          ingot_ceil_div(lines, steps)};
 }
 
 static inline void prefetch_step(Prefetcher *prefetcher) {
@@ -188,9 +188,32 @@ static void multiply_dots(const Tile *tile, Scratch *scratch) {
   }
 }
 
+static int64_t padded_depth(const IngotCpuGemm *gemm) {
+  return ingot_ceil_div(gemm->k, INGOT_GROUP) * INGOT_GROUP;
+}
+
+static void apply_row_scales(const IngotCpuGemm *gemm, const Tile *tile) {
+  float scales[MAX_FLAT_TILE_COLUMNS];
+  for (int64_t n = 0; n < tile->b.rows; ++n)
+    memcpy(&scales[n], tile->b.data + n * tile->b.row_stride + padded_depth(gemm), sizeof(float));
+  for (int64_t m = 0; m < tile->a.rows; ++m)
+    for (int64_t n = 0; n < tile->b.rows; ++n)
+      ((float *)tile->c)[m * tile->c_stride + n] *= scales[n];
+}
+
 /// The [rows, k] matrix that `operand` contributes to product number `batch`.
 static IngotCpuBlock batch_matrix(const IngotCpuGemm *gemm, const IngotCpuMatrix *operand,
                                   int64_t rows, int64_t batch) {
+  if (ingot_is_packed(operand->type)) {
+    int64_t stride = padded_depth(gemm) + (ingot_has_row_scales(operand->type) ? sizeof(float) : 0);
+    const char *data = operand->data;
+    return (IngotCpuBlock){data + ingot_bytes_of(operand->type, batch * rows * stride),
+                           operand->type,
+                           rows,
+                           gemm->k,
+                           stride,
+                           1};
+  }
   int64_t offset = 0;
   for (int axis = gemm->batch_rank - 1; axis >= 0; --axis) {
     offset += batch % gemm->batch_sizes[axis] * operand->batch_strides[axis];
@@ -223,6 +246,8 @@ static void run_tile(const Plan *plan, int64_t index, Scratch *scratch) {
     multiply_dots(&tile, scratch);
   else
     multiply_outer(plan, &tile, scratch);
+  if (ingot_has_row_scales(tile.b.type))
+    apply_row_scales(gemm, &tile);
   plan->epilogue(plan->buffers, plan->sizes, batch, m0, m0 + tile.a.rows, n0, n0 + tile.b.rows,
                  tile.c, tile.c_stride);
 }
@@ -241,7 +266,7 @@ static Method choose_method(const IngotCpuGemm *gemm, IngotCpuType accumulator) 
   if (accumulator == INGOT_CPU_F32 && gemm->b.k_stride == 1 && gemm->k >= 8 * gemm->m)
     return METHOD_DOT;
   // Narrow rows of B are already close to memory order.
-  if (gemm->b.row_stride == 1 && gemm->n > 2 * COLUMN_STEP)
+  if (gemm->b.row_stride == 1 && !ingot_is_packed(gemm->b.type) && gemm->n > 2 * COLUMN_STEP)
     return METHOD_STREAM;
   return METHOD_BLOCKED;
 }

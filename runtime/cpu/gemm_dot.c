@@ -41,7 +41,8 @@ INGOT_AVX2 INGOT_SPECIALIZE void add_products(int rows, const float *a, int64_t 
 }
 
 INGOT_AVX2 INGOT_SPECIALIZE void dot_tile(int rows, IngotCpuType type, Dots *dots) {
-  const int64_t whole = dots->depth / LANES * LANES, bytes = ingot_element_bytes(type);
+  // A packed row is padded with finite values.
+  const int64_t whole = (dots->depth + (ingot_is_packed(type) ? LANES - 1 : 0)) / LANES * LANES;
   __m256 sums[A_ROWS][B_ROWS];
   INGOT_UNROLL
   for (int i = 0; i < rows; ++i) {
@@ -53,21 +54,22 @@ INGOT_AVX2 INGOT_SPECIALIZE void dot_tile(int rows, IngotCpuType type, Dots *dot
   uintptr_t ahead = dots->ahead;
   for (int64_t k = 0; k < whole; k += LANES) {
     __builtin_prefetch((const void *)ahead, 0, 2);
-    __builtin_prefetch((const void *)(ahead + 64), 0, 2);
+    if (!ingot_is_packed(type))
+      __builtin_prefetch((const void *)(ahead + 64), 0, 2);
     ahead += dots->ahead_step;
     add_products(rows, dots->a + k, dots->a_stride, type, dots->b, k, sums);
   }
   dots->ahead = ahead;
 
-  if (whole < dots->depth) {
+  if (!ingot_is_packed(type) && whole < dots->depth) {
     // A full vector could run off the end of b, or bring in a NaN from the next row.
     _Alignas(32) char tails[B_ROWS][LANES * sizeof(float)] = {{0}};
     const char *b[B_ROWS];
     INGOT_UNROLL
     for (int j = 0; j < B_ROWS; ++j) {
       b[j] = tails[j];
-      for (int64_t byte = 0; byte < (dots->depth - whole) * bytes; ++byte)
-        tails[j][byte] = dots->b[j][whole * bytes + byte];
+      for (int64_t byte = 0; byte < ingot_bytes_of(type, dots->depth - whole); ++byte)
+        tails[j][byte] = dots->b[j][ingot_bytes_of(type, whole) + byte];
     }
     add_products(rows, dots->a + whole, dots->a_stride, type, b, 0, sums);
   }
@@ -84,10 +86,11 @@ INGOT_AVX2 INGOT_SPECIALIZE void dot_rows(IngotCpuType type, Dots dots, int64_t 
                                           const IngotCpuBlock *b) {
   const float *a = dots.a;
   float *c = dots.c;
-  const int64_t bytes = ingot_element_bytes(type), row_bytes = b->row_stride * bytes;
+  const int64_t row_bytes = ingot_bytes_of(type, b->row_stride);
   // While the passes over `a` work on these rows of b, they fetch the next ones at an even pace.
-  if (b->row_stride == b->columns)
-    dots.ahead_step = ingot_ceil_div(B_ROWS * LANES * bytes, ingot_ceil_div(a_rows, A_ROWS));
+  if (b->row_stride >= b->columns && b->row_stride <= b->columns + 2 * INGOT_GROUP)
+    dots.ahead_step =
+        ingot_ceil_div(ingot_bytes_of(type, B_ROWS * LANES), ingot_ceil_div(a_rows, A_ROWS));
 
   for (int64_t n = 0; n < b->rows; n += B_ROWS) {
     for (int j = 0; j < B_ROWS; ++j)
@@ -119,6 +122,12 @@ INGOT_AVX2 void ingot_cpu_dot_rows(const float *a, int64_t a_stride, int64_t a_r
     dot_rows(INGOT_CPU_F32, dots, a_rows, b);
   else if (b->type == INGOT_CPU_BF16)
     dot_rows(INGOT_CPU_BF16, dots, a_rows, b);
+  else if (b->type == INGOT_CPU_PACKED_INT8)
+    dot_rows(INGOT_CPU_PACKED_INT8, dots, a_rows, b);
+  else if (b->type == INGOT_CPU_PACKED_INT4)
+    dot_rows(INGOT_CPU_PACKED_INT4, dots, a_rows, b);
+  else if (b->type == INGOT_CPU_PACKED_FP8)
+    dot_rows(INGOT_CPU_PACKED_FP8, dots, a_rows, b);
   else
     dot_rows(INGOT_CPU_F16, dots, a_rows, b);
 }

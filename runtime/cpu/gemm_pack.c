@@ -80,6 +80,15 @@ INGOT_AVX2 void ingot_cpu_pack(const IngotCpuBlock *block, void *out, int64_t ou
   case INGOT_CPU_F16:
     pack_floats(INGOT_CPU_F16, *block, out, out_stride);
     break;
+  case INGOT_CPU_PACKED_INT8:
+    pack_floats(INGOT_CPU_PACKED_INT8, *block, out, out_stride);
+    break;
+  case INGOT_CPU_PACKED_INT4:
+    pack_floats(INGOT_CPU_PACKED_INT4, *block, out, out_stride);
+    break;
+  case INGOT_CPU_PACKED_FP8:
+    pack_floats(INGOT_CPU_PACKED_FP8, *block, out, out_stride);
+    break;
   case INGOT_CPU_F64:
     PACK_ELEMENTS(double, double);
     break;

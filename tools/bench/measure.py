@@ -64,6 +64,9 @@ def _ready_peer(
     try:
         model, facts = peers.load(subject, peer)
         run = functools.partial(model, *inputs)
+        # It has other weights, and is checked as a case of its own.
+        if peer == "unquantized":
+            return {peer: run}, facts
         facts |= expected.judge(run(), {})
         if peer == "static":
             return {peer: run}, facts
@@ -104,7 +107,7 @@ def measure(spec: Spec) -> Iterator[Update]:
 
     yield {"stage": "prepare", "seed": torch.seed()}
     inputs = subject.draw()
-    expected = Expected(subject.case.module, inputs)
+    expected = Expected(subject.reference(), inputs)
     torch.cuda.empty_cache()
     contenders: dict[str, timing.Run] = {}
     verdicts = {}

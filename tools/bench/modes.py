@@ -42,6 +42,10 @@ WORKLOADS = SUITE | {
     "gpt2_dynamic": "static",
 }
 
+# Any workload takes such a suffix, which compiles it with `--quantize`.
+ENCODINGS = ("int8", "int4", "fp8")
+QUANTIZED = tuple(f"llama_decode-{encoding}" for encoding in ENCODINGS)
+
 # The cases that arithmetic bounds, not latency. Their mean is reported apart.
 THROUGHPUT = ("llama_prefill", "bert_b32", "gpt2", "moe_prefill", "vit", "resnet50")
 
@@ -83,10 +87,18 @@ MODES = {
 
 # These take minutes to compile, so each gets a process of its own.
 COMPILED_PEERS = ("aoti-tuned", "compile-tuned", "aoti", "compile", "static")
-PEERS = ("eager", "cudnn", *COMPILED_PEERS)
+PEERS = ("eager", "cudnn", "unquantized", *COMPILED_PEERS)
+
+
+def split_case(case: str) -> tuple[str, str | None]:
+    """The name that its builder knows, and its encoding if it is quantized."""
+    name, _, suffix = case.rpartition("-")
+    return (name, suffix) if suffix in ENCODINGS else (case, None)
 
 
 def peers_for(case: str, choice: tuple[str, ...]) -> tuple[str, ...]:
+    if split_case(case)[1]:
+        return ("unquantized",)
     if choice == ("all",):
         return "eager", "aoti", "aoti-tuned"
     if choice == ("best",):

@@ -80,6 +80,8 @@ def load(subject: Subject, peer: str) -> tuple[Model, dict[str, Any]]:
         return sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(module), {}
     if peer == "static":
         return ingot.load(subject.library(subject.archive(static=True))), {}
+    if peer == "unquantized":
+        return ingot.load(subject.library(subject.archive(), quantize=False)), {}
     record = _record(subject, peer)
     if not record.exists():
         raise RuntimeError("it did not compile")

@@ -13,7 +13,8 @@ from pathlib import Path
 import torch
 
 from bench.case import Case, Inputs
-from bench.modes import Spec
+from bench.modes import Spec, split_case
+from bench.quantization import dequantized
 from bench.toolchain import ingot_output
 
 
@@ -28,13 +29,14 @@ def atomically(path: Path) -> Iterator[Path]:
 class Subject:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        model, self.encoding = split_case(spec.name)
         builder = importlib.import_module(spec.mode.builder)
         torch.set_grad_enabled(False)
         # cuDNN would otherwise compute a float32 reference in tf32.
         torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(0)
         with torch.device(spec.device):
-            self.case: Case = builder.build(spec.name, spec.tiny, getattr(torch, spec.dtype))
+            self.case: Case = builder.build(model, spec.tiny, getattr(torch, spec.dtype))
         self.example = self.draw()
         # The weights were made in float32, and other jobs need that memory.
         torch.cuda.empty_cache()
@@ -44,7 +46,7 @@ class Subject:
         key.update(inspect.getsource(builder).encode())
         for name, weight in self.case.module.named_parameters():
             key.update(f"{name} {weight.flatten()[-4:].tolist()}".encode())
-        self.folder = spec.cache / f"{spec.name}-{spec.dtype}-{key.hexdigest()[:12]}"
+        self.folder = spec.cache / f"{model}-{spec.dtype}-{key.hexdigest()[:12]}"
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def draw(self) -> Inputs:
@@ -55,6 +57,10 @@ class Subject:
     def program(self) -> torch.export.ExportedProgram:
         return self.case.export(self.example)
 
+    def reference(self) -> torch.nn.Module:
+        """What the library must agree with."""
+        return dequantized(self.case.module, self.encoding) if self.encoding else self.case.module
+
     def archive(self, static: bool = False) -> Path:
         path = self.folder / ("static.pt2" if static else "model.pt2")
         if not path.exists():
@@ -63,12 +69,14 @@ class Subject:
                 torch.export.save(program, partial)
         return path
 
-    def compile(self, archive: Path, *arguments: object) -> str:
+    def compile(self, archive: Path, *arguments: object, quantize: bool = True) -> str:
         options = "--target", self.spec.target, *self.spec.flags
+        if quantize and self.encoding:
+            options += "--quantize", self.encoding
         return ingot_output("compile", archive, *options, *arguments)
 
-    def library(self, archive: Path) -> Path:
+    def library(self, archive: Path, quantize: bool = True) -> Path:
         """Compiles into the job's temporary folder, since a library is never used twice."""
-        path = Path(tempfile.gettempdir()) / f"lib{archive.stem}.so"
-        self.compile(archive, "-o", path)
+        path = Path(tempfile.gettempdir()) / f"lib{archive.stem if quantize else 'unquantized'}.so"
+        self.compile(archive, "-o", path, quantize=quantize)
         return path

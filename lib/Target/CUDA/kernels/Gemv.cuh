@@ -18,19 +18,6 @@ struct GemvSchedule {
   int eagerBlocks = 0;   ///< These first blocks also bring a second round of a weight into L2
 };
 
-/// Sixteen bytes that are read once, and so leave the L1 cache to A.
-INLINE Vec<u32, 4> loadStreaming(const void *address) {
-  Vec<u32, 4> v;
-  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-               : "l"(address));
-  return v;
-}
-
-INLINE void prefetchLine(const void *address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// The sums of one warp and group. Lane l multiplies 16 bytes of column l / 4 of B at a time, which
 /// it finds at `k`; `a` is row 0 of A.
 template <class T, class Acc, int Rows, bool OnTensorCores = isHalf<T>>
@@ -145,7 +132,7 @@ INLINE void gemv(GemmShape shape, const auto &a, const auto &b, const Epilogue &
   auto loadWeights = [&](int round) {
     FOR_LANES(g, S.groups) FOR_LANES(i, S.loads) {
       weights[g][i] =
-          inside(round, i) ? loadStreaming(columns[g] + round + i * kChunk) : splat<4>(0u);
+          inside(round, i) ? loadStreaming<4>(columns[g] + round + i * kChunk) : splat<4>(0u);
     }
   };
 

@@ -1,0 +1,32 @@
+// Weight-only quantization. Both passes need functions of prim operations, and leave them simplified.
+
+#ifndef INGOT_PASSES_QUANTIZE_TD
+#define INGOT_PASSES_QUANTIZE_TD
+
+include "mlir/Pass/PassBase.td"
+
+def QuantizeWeights : Pass<"quantize-weights", "::mlir::ModuleOp"> {
+  let summary = "Give the weights of matrix products their quantized values";
+  let description = [{
+    Needs the weights as the model has them, before any rewrite merges or scales them. Every use of
+    a chosen weight, in every entry point, sees the same values. This changes numerics, as
+    docs/quantization.md defines.
+
+    `matmul(x, w), gather(w, i)` becomes `matmul(x, quantize(w)), gather(quantize(w), i)`.
+  }];
+  let options = [Option<"encoding", "encoding", "std::string", "\"int8\"", "int8, int4 or fp8">];
+}
+
+def PackWeights : Pass<"pack-weights", "::mlir::ModuleOp"> {
+  let summary = "Store quantized weights as codes, in the layout that the target's main loops read";
+  let description = [{
+    Guarantees that no `prim.quantize` is left. Products and lookups read packed codes, which
+    ordinary operations compute, so that they are folded with the other constants. Any other use
+    gets the dequantized values. A product no longer rounds a dequantized weight to 16 bits, unless
+    it is int4 on a GPU.
+
+    `matmul(x, concat(quantize(q), quantize(k)))` becomes `matmul(x, unpack(pack(concat(q, k))))`.
+  }];
+}
+
+#endif

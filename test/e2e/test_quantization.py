@@ -1,0 +1,132 @@
+"""`--quantize`, whose yardstick is eager on the dequantized weights."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+from transformers.pytorch_utils import Conv1D
+
+from bench.modes import ENCODINGS
+from bench.quantization import dequantized
+from bundle import Bundle, normal
+from harness import Call
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+every_encoding = pytest.mark.parametrize("encoding", ENCODINGS)
+
+
+def compare_quantized(check, module, archive, calls, encodings=ENCODINGS, exact=False):
+    """Compiles all first, so that a machine without a GPU skips nothing that it could check."""
+    libraries = {name: check.compile(archive, "--quantize", name) for name in encodings}
+    for encoding, compiled in libraries.items():
+        check.compare(compiled, dequantized(module, encoding), calls, exact=exact)
+    return libraries
+
+
+def check_bundle(check, bundle, exact=False):
+    calls = [Call((bundle.draw(),)), Call((bundle.draw(),))]
+    archive = check.export(bundle, *calls[0].args)
+    return compare_quantized(check, bundle, archive, calls, exact=exact)
+
+
+def linear(dtype, n, k, bias=True):
+    """Rows and groups differ in scale and offset, so that a neighbour's would show."""
+    layer = torch.nn.Linear(k, n, bias, dtype=dtype)
+    spread = 0.5 + 2 * torch.rand(n, -(-k // 64)).repeat_interleave(64, 1)[:, :k]
+    layer.weight.data = ((torch.randn(n, k) + 0.3) * spread / k**0.5).to(dtype)
+    return layer
+
+
+class Gate(torch.nn.Module):
+    def __init__(self, dtype, width, inner):
+        super().__init__()
+        self.norm = torch.nn.RMSNorm(width, 1e-5, dtype=dtype)
+        self.gate, self.up = linear(dtype, inner, width, False), linear(dtype, inner, width, False)
+        self.down = linear(dtype, width, inner)
+
+    def forward(self, x):
+        y = self.norm(x)
+        return x + self.down(F.silu(self.gate(y)) * self.up(y))
+
+
+class Transposed(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x.T)
+
+
+class Experts(torch.nn.Module):
+    def __init__(self, dtype, count, n, k):
+        super().__init__()
+        self.weight = torch.nn.Parameter(linear(dtype, count * n, k).weight.data.view(count, n, k))
+
+    def forward(self, x, ends=None):
+        if ends is None:
+            return x @ self.weight.mT
+        return F.grouped_mm(x, self.weight.mT, offs=ends)
+
+
+# fmt: off
+SIZES = [
+    (1, 16, 64), (1, 50, 67), (2, 1000, 576), (1, 96, 4288), (5, 130, 200), (8, 256, 1024),
+    (13, 72, 2056), (32, 192, 4096), (100, 259, 129), (300, 520, 328),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
+def test_products_of_any_size(check, dtype):
+    bundle = Bundle()
+    for m, n, k in SIZES:
+        bundle.add(f"m{m}_n{n}_k{k}", linear(dtype, n, k), normal(dtype, m, k))
+    for m in 1, 2, 40:
+        bundle.add(f"gate_m{m}", Gate(dtype, 200, 192), normal(dtype, m, 200))
+    bundle.add("k_by_n", Conv1D(80, 136).to(dtype), normal(dtype, 3, 136))
+    bundle.add("transposed", Transposed(linear(dtype, 48, 72)), normal(dtype, 72, 24))
+    for m in 2, 20:
+        bundle.add(f"batch_m{m}", Experts(dtype, 3, 40, 96), normal(dtype, 3, m, 96))
+    check_bundle(check, bundle)
+
+
+def test_grouped_experts(check):
+    bundle = Bundle()
+
+    def ends():
+        return torch.tensor([0, 3, 3, 150, 151, 200], dtype=torch.int32)
+
+    bundle.add("experts", Experts(BF16, 6, 72, 136), normal(BF16, 200, 136), ends)
+    check_bundle(check, bundle)
+
+
+def test_rows_may_be_dynamic(check):
+    module = Gate(BF16, 128, 256)
+    calls = [Call((torch.randn(m, 128).to(BF16),)) for m in (7, 1, 129, 700)]
+    archive = check.export(module, *calls[0].args, dynamic_shapes=({0: Dim("rows")},))
+    compare_quantized(check, module, archive, calls)
+
+
+class Tied(torch.nn.Module):
+    """Looks its weight up and returns it whole, which shows the dequantized values themselves."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, ids):
+        weight = self.layer.weight
+        return self.layer(x)[:, :0].sum() + self.layer(x * 0), weight[ids], weight * 1
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
+def test_every_use_of_a_weight_sees_exactly_the_formulas_values(check, dtype):
+    layer = linear(dtype, 75, 150, False)
+    rows = layer.weight.data
+    rows[0], rows[1], rows[2, :64], rows[3, 5] = 0, 0.3, -1, 100
+    rows[4] *= 1e-4
+    rows[5] = torch.arange(150) / 2 - 63.5
+    bundle = Bundle()
+    bundle.add("tied", Tied(layer), normal(dtype, 2, 150), lambda: torch.randperm(75))
+    check_bundle(check, bundle, exact=True)
