@@ -18,7 +18,8 @@ foreach(directory IN ITEMS
     lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect/Aten lib/Dialect/Kernel lib/Dialect/Plan
     lib/Archive lib/TensorFile lib/Analysis runtime
     lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link
-    passes/Functionalize passes/Decompose passes/Simplify passes/Partition passes/Schedule
+    passes/Functionalize passes/Decompose passes/Simplify passes/Quantize
+    passes/Partition passes/Schedule
     passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
   add_subdirectory(${directory})
 endforeach()

@@ -1,3 +1,3 @@
 ingot_library(IngotPipeline SOURCES Pipeline.cpp
   DEPENDS IngotFunctionalize IngotDecompose IngotSimplify IngotPartition IngotSchedule
-    IngotPlanPasses)
+    IngotPlanPasses IngotQuantize)

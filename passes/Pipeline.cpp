@@ -5,6 +5,7 @@
 #include "ingot/Passes/Functionalize.h"
 #include "ingot/Passes/Partition.h"
 #include "ingot/Passes/Plan.h"
+#include "ingot/Passes/Quantize.h"
 #include "ingot/Passes/Schedule.h"
 #include "ingot/Passes/Simplify.h"
 
@@ -29,6 +30,8 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   const bool rearrange = fuse && fast && options.functionalize;
   if (fast)
     passes.addPass(createRefineAttention());
+  if (options.quantize)
+    passes.addPass(createQuantizeWeights({nameOf(*options.quantize).str()}));
   if (options.precision == Precision::BF16 || options.precision == Precision::F16)
     passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
   if (rearrange) {
@@ -41,6 +44,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
     passes.addPass(createFoldScales());
   passes.addPass(createResolveCollisions());
   passes.addPass(createExpandComposites());
+  passes.addPass(createPackWeights());
   if (rearrange)
     passes.addPass(createConcatInPlace());
   if (!options.functionalize)
@@ -67,6 +71,7 @@ void registerPasses() {
   registerFunctionalizePasses();
   registerDecomposePasses();
   registerSimplifyPasses();
+  registerQuantizePasses();
   registerPartitionPasses();
   registerSchedulePasses();
   registerPlanPasses();

@@ -2,6 +2,7 @@
 
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -129,6 +130,8 @@ bool Storage::isStored(Value value) const { return isInMemory(value) || stored.c
 void Storage::require(Value value) { stored.insert(lookThroughReshapes(value)); }
 
 void Storage::requireOperands(Operation *op, Target target) {
+  if (auto unpack = dyn_cast<UnpackOp>(op))
+    return require(unpack.getWords());
   if (op->getNumResults() == 1 && !isRecomputable(op))
     stored.insert(op->getResult(0));
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
@@ -139,6 +142,8 @@ void Storage::requireOperands(Operation *op, Target target) {
   }
   if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op)) {
     for (Value operand : op->getOperands().take_front(isProduct(op) ? 2 : 3)) {
+      if (operand.getDefiningOp<UnpackOp>())
+        continue;
       std::optional<StridedView> view = asStrided(operand);
       require(view && isReadableInPlace(op, operand, *view, target) ? view->base : operand);
     }

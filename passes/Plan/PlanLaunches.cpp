@@ -139,10 +139,11 @@ private:
     auto matrix = [&](ArrayRef<Expr> layout) {
       return b.getAttr<plan::MatrixAttr>(gemm.getDtype(), layout.back(), layout.drop_back());
     };
-    plan::GemmOp::create(b, kernel.getSymName(), call.getName(), gemm.getSizes(),
-                         bufferFor(gemm.getLhs()), matrix(gemm.getLhsLayout()),
-                         bufferFor(gemm.getRhs()), matrix(gemm.getRhsLayout()), arguments,
-                         kernel.getSymbols());
+    auto launch = plan::GemmOp::create(b, kernel.getSymName(), call.getName(), gemm.getSizes(),
+                                       bufferFor(gemm.getLhs()), matrix(gemm.getLhsLayout()),
+                                       bufferFor(gemm.getRhs()), matrix(gemm.getRhsLayout()),
+                                       arguments, kernel.getSymbols());
+    launch->setDiscardableAttrs(gemm->getDiscardableAttrDictionary());
   }
 
   /// Adds the scratch memory and descriptors that the kernel takes after its buffers.

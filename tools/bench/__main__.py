@@ -17,7 +17,7 @@ _TOOLS = Path(__file__).resolve().parents[1]
 sys.path[:1] = [str(_TOOLS), str(_TOOLS.parent / "runtime" / "python")]
 
 from bench import jobs, report  # noqa: E402
-from bench.modes import COMPILED_PEERS, MODES, PEERS, SUITE, WORKLOADS, Spec, peers_for  # noqa: E402
+from bench.modes import COMPILED_PEERS, MODES, PEERS, QUANTIZED, SUITE, WORKLOADS, Spec, peers_for  # noqa: E402
 
 
 def _peer_list(text: str) -> tuple[str, ...]:
@@ -133,7 +133,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if options.output:
         options.output.parent.mkdir(parents=True, exist_ok=True)
-    extras = [name for name in WORKLOADS if name not in SUITE and getattr(options, "extras", False)]
+    others = [name for name in (*WORKLOADS, *QUANTIZED) if name not in SUITE]
+    extras = others if getattr(options, "extras", False) else []
     specs = [
         Spec(
             mode=MODES[options.mode],

@@ -48,6 +48,9 @@ void CompileArguments::declare(CLI::App &command) {
       "cpu, or GPUs such as sm_90a or sm_80,sm_90a (default: this machine's GPU, else cpu)");
   command.add_option("--precision", precision, "Multiply a float32 model's matrices in this type")
       ->check(CLI::IsMember(precisions));
+  command.add_option("--quantize", quantize, "Store the weights of matrix products in this type")
+      ->check(
+          CLI::IsMember(std::vector<std::string>(kEncodingNames.begin(), kEncodingNames.end())));
   command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
   command.add_flag("--no-fuse", noFuse, "Give every operation a kernel of its own");
   command.add_flag("--no-functionalize", noFunctionalize,
@@ -73,6 +76,7 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   options.pipeline.cse = cse;
   options.pipeline.numerics = numerics == "eager" ? Numerics::Eager : Numerics::Fast;
   options.pipeline.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
+  options.pipeline.quantize = parseEncoding(quantize);
   options.tuning = tuning;
   options.note = note;
   options.jobs = jobs;

@@ -3,6 +3,8 @@
 #ifndef INGOT_PASSES_OPTIONS_H
 #define INGOT_PASSES_OPTIONS_H
 
+#include "ingot/Support/Encoding.h"
+
 namespace ingot {
 
 /// What the products of a float32 model are computed in.
@@ -18,6 +20,7 @@ struct PipelineOptions {
   Numerics numerics = Numerics::Fast;
   bool fuse = true;
   Precision precision = Precision::Exported;
+  std::optional<Encoding> quantize;
 };
 
 } // namespace ingot

@@ -1,5 +1,7 @@
 #include "ingot/Dialect/Prim/Access.h"
 
+#include "ingot/Dialect/Prim/Quantized.h"
+
 using namespace mlir;
 
 namespace ingot::prim {
@@ -53,7 +55,7 @@ sym::Shape productDomain(Operation *product) {
 
 bool isFoldable(Operation *op) {
   if (op->getNumResults() != 1 ||
-      isa<EmptyOp, GatherOp, ScatterOp, AttentionOp, GroupedMatmulOp, ConvOp>(op))
+      isa<EmptyOp, UnpackOp, GatherOp, ScatterOp, AttentionOp, GroupedMatmulOp, ConvOp>(op))
     return false;
   sym::Shape exprs(shapeOf(op->getResult(0)));
   if (auto map = op->getAttrOfType<ExprsAttr>("map"))

@@ -1,5 +1,5 @@
 ingot_library(IngotPrim SOURCES Access.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp
-  Effects.cpp
+  Effects.cpp Quantized.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs
@@ -9,3 +9,5 @@ ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimOps.h.inc -gen-op-decls PrimOps.cpp.inc -gen-op-defs)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/Effects.td
   Effects.h.inc -gen-op-decls Effects.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/Quantized.td
+  Quantized.h.inc -gen-op-decls Quantized.cpp.inc -gen-op-defs)

@@ -1,6 +1,7 @@
 // Registration, and the text form of types and attributes.
 
 #include "ingot/Dialect/Prim/Prim.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 
 #include "ingot/Dialect/Prim/Effects.h"
 
@@ -23,6 +24,7 @@ namespace ingot::prim {
 void PrimDialect::initialize() {
   addAttributes<ExprAttr, ExprsAttr>();
   addTypes<TensorType>();
+  addOperations<QuantizeOp, UnpackOp>();
   addOperations<
 #define GET_OP_LIST
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"

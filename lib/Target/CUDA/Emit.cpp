@@ -287,6 +287,7 @@ private:
     weighEpilogue(body, problem);
     problem.tf32 = dtype == DType::F32 && kernel->getParentOp()->hasAttr(kTf32Attribute);
     problem.prologue = !gemm.getLhs();
+    problem.encoding = encodingOf(gemm);
     if (std::optional<uint64_t> groups = gemm.getGroups())
       problem.groups = {strided(gemm.getEnds(), DType::I32, Expr(0)).pointer,
                         static_cast<int64_t>(*groups)};
@@ -313,6 +314,8 @@ private:
         list(gemm.getRhsLayout()), problem.fetchedBytes, problem.storedBytes, problem.epilogueCost);
     key += std::string(problem.paired ? " paired" : "") + (problem.tf32 ? " tf32" : "") +
            (problem.roundable ? "" : " unrounded");
+    if (problem.encoding)
+      key += " " + nameOf(*problem.encoding).str();
     return gemmCandidates(problem, gpu);
   }
 

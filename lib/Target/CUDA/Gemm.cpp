@@ -165,9 +165,11 @@ std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu
   constexpr int64_t kMostGroups = 2048; // Their table must fit in shared memory
   if (problem.groups && problem.groups->count > kMostGroups)
     return {};
-  if (!problem.groups && !problem.patches)
+  if (problem.encoding)
+    gemm::addPackedSchedules(problem, gpu, *problem.encoding, estimates);
+  else if (!problem.groups && !problem.patches)
     gemm::addGemvSchedules(problem, gpu, estimates);
-  if (!problem.prologue) {
+  if (!problem.prologue && !problem.encoding) {
     gemm::addHopperSchedules(problem, gpu, estimates);
     // The tiled kernel has not beaten another on any problem measured, so it comes after them.
     const size_t others = estimates.size();

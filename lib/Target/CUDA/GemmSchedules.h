@@ -70,6 +70,8 @@ std::string spellStridedOperand(const GemmProblem &problem, const Matrix &matrix
 
 void addHopperSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Estimate> &to);
 void addGemvSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Estimate> &to);
+void addPackedSchedules(const GemmProblem &problem, const Gpu &gpu, Encoding encoding,
+                        std::vector<Estimate> &to);
 /// Adds at least one, whatever the problem.
 void addTiledSchedules(const GemmProblem &problem, const Gpu &gpu, std::vector<Estimate> &to);
 

@@ -29,6 +29,7 @@ GemmProblem describeProduct(Operation *product) {
                       8};
   while (!sym::provablyMultiple(problem.n, problem.width))
     problem.width /= 2;
+  problem.encoding = encodingOf(rhs.getDefiningOp());
 
   if (auto conv = dyn_cast<prim::ConvOp>(product)) {
     auto spatial = [](Value tensor) { return sym::Shape(shapeOf(tensor).slice(1, 2)); };

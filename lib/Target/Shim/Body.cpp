@@ -2,6 +2,7 @@
 
 #include "Printers.h"
 
+#include "ingot/Support/Encoding.h"
 #include "ingot/Support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -182,11 +183,12 @@ private:
       callWith("ingot_cuda_pass", {}, buffers, launch.getSizes());
   }
 
-  std::string matrix(Value buffer, plan::MatrixAttr layout) {
+  std::string matrix(Value buffer, plan::MatrixAttr layout, std::optional<Encoding> encoding = {}) {
     const DType dtype = *toDType(layout.getElementType());
     const ArrayRef<sym::Expr> strides = layout.getStrides();
     Arguments fields = {address(buffer, layout.getOffset() * byteSize(dtype)),
-                        "INGOT_CPU_" + cpuTypeName(dtype).str()};
+                        "INGOT_CPU_" + (encoding ? "PACKED_" + nameOf(*encoding).upper()
+                                                 : cpuTypeName(dtype).str())};
     append(fields, strides.take_back(2));
     fields.push_back(list(strides.drop_back(2)));
     return "{" + llvm::join(fields, ", ") + "}";
@@ -199,7 +201,7 @@ private:
     append(shape, gemm.getShape().take_back(3));
     shape.append({llvm::utostr(batch.size()), list(batch)});
     const std::string a = matrix(gemm.getA(), gemm.getALayout());
-    const std::string b = matrix(gemm.getB(), gemm.getBLayout());
+    const std::string b = matrix(gemm.getB(), gemm.getBLayout(), encodingOf(gemm));
     statements += formatv("  gemm = (IngotCpuGemm){{{0},\n      {1},\n      {2}};\n",
                           llvm::join(shape, ", "), a, b);
     callWith("ingot_host_gemm", {"&gemm", gemm.getEpilogue().str()}, gemm.getArguments(),

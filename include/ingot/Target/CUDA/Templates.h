@@ -5,6 +5,7 @@
 #define INGOT_TARGET_CUDA_TEMPLATES_H
 
 #include "ingot/Support/DType.h"
+#include "ingot/Support/Encoding.h"
 #include "ingot/Symbolic/Expr.h"
 
 #include <array>
@@ -128,6 +129,9 @@ struct GemmProblem {
   /// loads from global memory and uses __syncthreads, but does not end with one. m and k are
   /// constants.
   bool prologue = false;
+
+  /// `b` is a pointer to quantized weights, packed as kernels/PackedWeights.cuh describes.
+  std::optional<Encoding> encoding;
 };
 
 /// In the order of the cost model's estimates. Empty only if no kernel takes the patches, groups or

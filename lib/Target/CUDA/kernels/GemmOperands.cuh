@@ -19,6 +19,25 @@ INLINE StridedOperand<Start> stridedOperand(Start start, i64 rowStride, i64 dept
   return {start, rowStride, depthStride};
 }
 
+/// Two or four words that are read once, and so leave the L1 cache to A.
+template <int Count>
+INLINE Vec<u32, Count> loadStreaming(const void *address) {
+  Vec<u32, Count> v;
+  if constexpr (Count == 2)
+    asm volatile("ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(v[0]), "=r"(v[1])
+                 : "l"(address));
+  else
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "l"(address));
+  return v;
+}
+
+INLINE void prefetchLine(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// D[16, 8] += A[16, 16] * B[8, 16]^T, by one warp. With g = lane / 4 and c = 2 * (lane % 4), each
 /// register of A and B holds two columns: a[h + 2 * j] those at c + 8 * j of row g + 8 * h, and
 /// b[j] the same of row g. d[2 * h + e] is in row g + 8 * h and column c + e.
