@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import ingot
-from bench.accuracy import Mismatch, compare
+from bench.accuracy import Mismatch, compare, poisoned_allocations
 from harness import run_ingot
 
 # One, primes, and each tile size less and plus one.
@@ -107,7 +107,9 @@ PROBLEMS = {
         lambda: [(half(k, 264), half(k, 3080)) for k in (300, *SIZES)],
         (ROWS, ROWS),
     ),
-    "one_wave": Problem(F.linear, lambda: [product(half, 257, 520, 1032)]),
+    "one_wave": Problem(
+        F.linear, lambda: [product(half, 257, 520, 1032)], expected="wgmma_128x160_split4"
+    ),
     "gate": Problem(
         gate,
         lambda: [(*product(half, m, 576, 136), half(m, 288)) for m in (300, *SIZES, 8191)],
@@ -178,22 +180,26 @@ def test_every_candidate(check, tmp_path, monkeypatch, name):
     assert check.target != "sm_90a" or set(problem.expected.split()) <= set(schedules)
     check.require_device()
 
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", "tf32" in problem.flags)
     failures = []
     with ThreadPoolExecutor(max(os.cpu_count() // 4, 1)) as pool:
         libraries = pool.map(force, schedules)
         calls = [[x.cuda() for x in call] for call in calls]
         widened = [[x.double() if x.is_floating_point() else x for x in call] for call in calls]
         eager, wide = ([problem.function(*call) for call in each] for each in (calls, widened))
+        accepted = eager
         for schedule, (library, _) in zip(schedules, libraries, strict=True):
             print(schedule, flush=True)  # Names the suspect if a kernel hangs or crashes.
             loaded = ingot.load(library)
-            for call, *references in zip(calls, eager, wide, strict=True):
-                actual = loaded(*call)
-                try:
-                    compare(f"{schedule} on {[list(x.shape) for x in call]}", actual, *references)
-                except Mismatch as mismatch:
-                    failures.append(str(mismatch))
-                # The next library gets this memory, and must not find the answer in it.
-                actual.fill_(torch.nan)
+            with poisoned_allocations():
+                results = [loaded(*call) for call in calls]
+            # Many schedules give the same bits, which is much quicker to see.
+            if torch.stack([(a == b).all() for a, b in zip(results, accepted, strict=True)]).all():
+                continue
+            try:
+                for call, *outcomes in zip(calls, results, eager, wide, strict=True):
+                    compare(f"{schedule} on {[list(x.shape) for x in call]}", *outcomes)
+                accepted = results
+            except Mismatch as mismatch:
+                failures.append(str(mismatch))
     assert not failures, "\n".join(failures)

@@ -23,6 +23,7 @@ namespace cost {
 constexpr double kLaunch = 1.14;
 constexpr double kBlock = 1e-3; ///< For each block of a wave, which the next kernel waits behind
 constexpr double kCluster = 0.3;
+constexpr double kPingPong = 1.1; ///< A factor: its instructions read more shared memory
 constexpr double kRestart = 0.39; ///< Between waves that are not persistent
 
 // For one layer.
@@ -101,25 +102,32 @@ public:
     add({.rows = 128, .columns = 128, .clusterM = 2, .pingPong = true});
     add({.rows = 128, .columns = 128, .clusterN = 2, .pingPong = true});
     add({.rows = 64, .columns = 256, .clusterM = 2, .pingPong = true});
-    add({.rows = 128, .columns = 64, .pingPong = true});
-    add({.rows = 256, .columns = 64, .pingPong = true});
     if (problem.patches && problem.patches->groups > 1)
       for (int columns : {48, 32, 16})
         add({.rows = 128, .columns = columns});
     for (int rows : {192, 256})
       for (int columns : {128, 64})
         add({.rows = rows, .columns = columns});
+    add({.rows = 192, .columns = 96});
     for (int columns : {256, 192, 128, 96, 64, 48, 32, 16})
       add({.rows = 64, .columns = columns});
     for (int columns : {128, 64, 32})
       for (int splits : {2, 4})
         add({.rows = 64, .columns = columns, .splits = splits});
+    for (int splits : {2, 4})
+      for (int columns : {160, 128, 96})
+        if (Schedule s{.rows = 128, .columns = columns, .splits = splits}; fitsOneWave(s))
+          add(s);
   }
 
 private:
   sym::Expr blocks(const Schedule &s) const {
     return sym::product(problem.batch) * tilesDown(problem, s.rows * s.clusterM) *
            sym::ceilDiv(problem.n, s.columns * s.clusterN) * s.cluster();
+  }
+
+  bool fitsOneWave(const Schedule &s) const {
+    return sym::provablyLessEqual(blocks(s), gpu.processors);
   }
 
   int64_t steps(const Schedule &s) const {
@@ -137,7 +145,7 @@ private:
     const bool fewRows =
         mostRows < s.rows && mostRows > 0 && a.kind == TmaOperand::AlongK && s.clusterN == 1;
     s.loadedRows = fewRows ? llvm::alignTo(mostRows, 8) : s.rows;
-    s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
+    s.persistent = s.splits == 1 && !fitsOneWave(s);
     if (s.pingPong && !s.persistent)
       return false;
     s.roundSums = problem.roundable && isHalf(problem.a.dtype) && s.splits == 1 &&
@@ -222,7 +230,7 @@ private:
 
     const double multiply = multiplyTime(s, clusters * s.cluster() / waves);
     const double store = storeTime(s), finish = finishTime(s, false);
-    const double wave = (s.pingPong ? overlapped({multiply, store + finish})
+    const double wave = (s.pingPong ? overlapped({multiply, store + finish}) * cost::kPingPong
                                     : overlapped({multiply + store, finish})) +
                         (s.splits > 1 ? cost::kRestart : 0);
     const double exchange = (s.cluster() > 1 ? cost::kCluster : 0) +

@@ -268,6 +268,9 @@ class HopperGemm {
   template <class A, class B>
   INLINE u32 multiplyTiles(Ring<S.stages> &slot, u32 turn) const {
     Sums d;
+    // The first wgmma ignores them, but they would count as live throughout the last epilogue.
+    if constexpr (S.pingPong)
+      FOR_LANES(slab, kSlabs) FOR_LANES(i, S.columns / 2) d[slab][i] = 0;
     for (;; ++turn) {
       multiplyTile<A, B>(d, slot, turn);
       if constexpr (S.persistent)
