@@ -1,4 +1,4 @@
-// The parts of the refine-attention pass.
+// The rewrites of attention.
 
 #ifndef INGOT_PASSES_SIMPLIFY_ATTENTION_H
 #define INGOT_PASSES_SIMPLIFY_ATTENTION_H
@@ -13,8 +13,16 @@ Tensor recognizeAttention(Tensor result);
 /// Replaces `mask` with what is left of it, which may be nothing, if it has a causal factor.
 bool extractCausal(Tensor &mask);
 
-/// The `cells` of an attention with this mask, if they are likely to let it skip work.
+/// The `cells` of an attention with this mask, unless it varies by head.
 Tensor summarizeMask(Tensor mask, bool causal);
+/// Whether a forward kernel is likely to gain from `cells`.
+bool isWorthSummarizing(Tensor mask);
+
+/// True where the key, on the last axis, is not after the query, on the axis before.
+Tensor isCausal(Tensor scores);
+
+/// A rule that writes out the attention operations that `target` has no kernel for.
+Tensor expandAttention(Tensor result, Target target);
 
 } // namespace ingot::prim
 

@@ -3,6 +3,7 @@
 #include "Attention.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Support/Origin.h"
 
 using namespace mlir;
@@ -12,8 +13,8 @@ namespace {
 
 using sym::Expr;
 
-/// A mask's value below which a key has no weight, if its query also sees a key with mask 0.
-constexpr double kHuge = -1e30;
+/// A mask's value below which a key has no weight, if its query also sees an ordinary one.
+constexpr double kHuge = kAbsorbingScore, kOrdinary = -1e20;
 
 /// A tensor that is one of two numbers, as `condition` holds or not.
 struct Choice {
@@ -56,15 +57,19 @@ std::optional<Choice> asChoice(Element element) {
   return choice && survives(choice->ifTrue) && survives(choice->ifFalse) ? choice : std::nullopt;
 }
 
+Tensor over(Tensor mask, Element element) {
+  return mask.wrap(element.tensor).view(mask.shape(), [&](Sizes) {
+    return sym::delinearize(element.position, shapeOf(element.tensor));
+  });
+}
+
 /// A bool element, or its negation.
 struct Literal {
   Element element;
   bool holds;
 
   Tensor over(Tensor mask) const {
-    Tensor values = mask.wrap(element.tensor).view(mask.shape(), [&](Sizes) {
-      return sym::delinearize(element.position, shapeOf(element.tensor));
-    });
+    Tensor values = prim::over(mask, element);
     return holds ? values : ~values;
   }
 };
@@ -180,45 +185,103 @@ bool variesWith(Element element, Expr index, int depth = 12) {
   });
 }
 
-} // namespace
+bool variesAlong(Tensor mask, int axis) {
+  return variesWith(genericElement(mask.value()), axisVariables(mask.shape())[axis]);
+}
 
-bool extractCausal(Tensor &mask) {
-  std::optional<Visibility> visibility = asVisibility(mask);
-  if (!visibility)
-    return false;
+/// If `seen` has a causal factor, gives the product of its other factors, which may be nothing.
+std::optional<Tensor> withoutCausal(Tensor mask, Visibility visibility) {
   MaskFactors factors(mask.value());
-  factors.add(visibility->seen);
+  factors.add(visibility.seen);
   // A finite value hides a key only in a row that sees some other key.
-  if (!factors.causal || (visibility->finite && !factors.others.empty()))
-    return false;
+  if (!factors.causal || (visibility.finite && !factors.others.empty()))
+    return std::nullopt;
   ImplicitLocOpBuilder &builder = mask.getBuilder();
   builder.setLoc(mergeOrigins(builder.getLoc(), factors.loc));
   Tensor rest;
   for (const Literal &factor : factors.others)
     rest = rest ? rest & factor.over(mask) : factor.over(mask);
-  mask = rest;
-  return true;
+  return rest;
+}
+
+/// Looks for a causal factor that hides keys with minus infinity, under what else is added to a
+/// float mask or filled in. Gives the mask without it.
+Tensor withoutCausalTerm(Tensor mask, Element element, int depth = 6) {
+  auto [tensor, position] = lookThroughViews(element);
+  if (depth == 0 || !isFloat(dtypeOf(tensor)))
+    return {};
+  if (auto cast = tensor.getDefiningOp<CastOp>()) {
+    Tensor source = withoutCausalTerm(mask, {cast.getSource(), position}, depth - 1);
+    return source ? source.to(dtypeOf(tensor)) : source;
+  }
+  auto map = tensor.getDefiningOp<MapOp>();
+  if (!map || (map.getFn() != Fn::Add && map.getFn() != Fn::Select))
+    return {};
+  auto input = [&](int i) { return Element{map.getInputs()[i], position}; };
+  for (int side : {0, 1}) {
+    if (map.getFn() == Fn::Add) {
+      if (Tensor term = withoutCausalTerm(mask, input(side), depth - 1))
+        return asNumber(term.value()) == 0 ? over(mask, input(1 - side))
+                                           : term + over(mask, input(1 - side));
+      continue;
+    }
+    if (asNumber(map.getInputs()[2 - side]) != -INFINITY)
+      continue;
+    Literal seen{input(0), side == 0};
+    Element kept = input(1 + side);
+    auto keptOver = [&] {
+      return asNumber(kept.tensor) == 0 ? full(mask.getBuilder(), mask.shape(), dtypeOf(tensor), 0)
+                                        : over(mask, kept);
+    };
+    if (std::optional<Tensor> rest = withoutCausal(mask, {seen, /*finite=*/false}))
+      return *rest ? where(*rest, keptOver(), -INFINITY) : keptOver();
+    if (Tensor inner = withoutCausalTerm(mask, kept, depth - 1))
+      return where(seen.over(mask), inner, -INFINITY);
+  }
+  return {};
+}
+
+} // namespace
+
+bool extractCausal(Tensor &mask) {
+  if (std::optional<Visibility> visibility = asVisibility(mask)) {
+    std::optional<Tensor> rest = withoutCausal(mask, *visibility);
+    mask = rest.value_or(mask);
+    return rest.has_value();
+  }
+  Tensor rest = withoutCausalTerm(mask, genericElement(mask.value()));
+  if (rest)
+    mask = rest;
+  return bool(rest);
+}
+
+bool isWorthSummarizing(Tensor mask) {
+  constexpr int64_t kFewestQueries = 512;
+  return std::min(mask.size(2).range().max, mask.size(3).range().max) >= kFewestQueries &&
+         variesAlong(mask, 2);
 }
 
 Tensor summarizeMask(Tensor mask, bool causal) {
-  constexpr int64_t kCell = 64, kFewestQueries = 512;
-  sym::Shape at = axisVariables(mask.shape());
-  Expr queries = mask.size(2), keys = mask.size(3);
+  constexpr int64_t kCell = 64;
+  if (variesAlong(mask, 1))
+    return {};
+  Tensor bias = mask.select(1, 0);
+  if (!variesAlong(mask, 0))
+    bias = bias.slice(0, 0, sym::min(bias.size(0), 1));
   std::optional<Visibility> visibility = asVisibility(mask);
-  if (!visibility || (visibility->finite && causal) ||
-      std::min(queries.range().max, keys.range().max) < kFewestQueries)
-    return {};
-  auto varies = [&](int axis) { return variesWith(visibility->seen.element, at[axis]); };
-  if (varies(1) || !varies(2))
-    return {};
+  bool onlyHides = visibility && !visibility->finite;
+  if (!variesAlong(mask, 2) && (onlyHides || !causal))
+    bias = bias.slice(1, 0, sym::min(bias.size(1), 1));
 
-  Tensor seen = visibility->seen.over(mask).select(1, 0);
-  if (!varies(0))
-    seen = seen.slice(0, 0, sym::min(seen.size(0), 1));
-  Tensor weighed = seen;
-  if (visibility->finite)
-    weighed = seen | eq(reduce(Combiner::Max, seen.to(DType::I32), {2}, /*keepAxes=*/true), 0);
+  Tensor seen = bias.dtype() == DType::Bool ? bias : eq(bias, 0), weighed = seen;
+  if (!onlyHides) {
+    bias = bias.to(computeType(bias.dtype()));
+    Tensor most = reduce(Combiner::Max, causal ? where(isCausal(bias), bias, -INFINITY) : bias, {2},
+                         /*keepAxes=*/true);
+    weighed = ~(eq(bias, -INFINITY) | ((bias <= kHuge) & (most > kOrdinary)));
+  }
 
+  Expr queries = seen.size(1), keys = seen.size(2);
   sym::Shape cells{seen.size(0), sym::ceilDiv(queries, kCell), sym::ceilDiv(keys, kCell)};
   auto overCells = [&](Combiner combiner, Tensor scores) {
     // A cell that reaches past the end repeats the last query or key.
@@ -230,7 +293,7 @@ Tensor summarizeMask(Tensor mask, bool causal) {
     return reduce(combiner, split.to(DType::I32), {3, 4});
   };
   Tensor coverage = overCells(Combiner::Max, weighed) + overCells(Combiner::Min, seen);
-  return coverage.to(DType::U8).expand({mask.size(0), cells[1], cells[2]});
+  return coverage.to(DType::U8).expand({mask.size(0), sym::ceilDiv(mask.size(2), kCell), cells[2]});
 }
 
 } // namespace ingot::prim

@@ -3,6 +3,7 @@
 #include "Attention.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Support/Origin.h"
 
 #include <cmath>
@@ -16,8 +17,6 @@ using sym::Expr;
 
 /// Filling a score with this or less hides its key, for any scores that a model means to have.
 constexpr double kHidingScore = -1e4;
-/// Adding this or less to a score absorbs it, and so is the same as filling.
-constexpr double kAbsorbingScore = -1e30;
 
 /// One thing that is done to the scores between the product and the softmax.
 struct Adjustment {
@@ -173,6 +172,7 @@ private:
     builder.setLoc(loc);
     double scale = 1;
     Tensor mask;
+    bool fills = false;
     for (const Adjustment &adjustment : adjustments) {
       if (adjustment.kind == Adjustment::Scale) {
         scale *= adjustment.number;
@@ -185,6 +185,7 @@ private:
         mask = mask ? mask.to(DType::F32) + operand.to(DType::F32) : operand;
         continue;
       }
+      fills = true;
       double fill = adjustment.number > kAbsorbingScore ? std::numeric_limits<float>::lowest()
                                                         : adjustment.number;
       mask = where(adjustment.kind == Adjustment::FillIf ? ~operand : operand,
@@ -198,6 +199,8 @@ private:
         builder, values.type().with({shape[0], shape[2], shape[1], width}),
         rowsAlong(2, query).value(), rowsAlong(3, key).value(), values.value(), mask.value(),
         llvm::APFloat(scale), /*causal=*/false, /*nanIfHidden=*/bool(mask), /*cells=*/nullptr);
+    if (fills)
+      attention->setAttr(kFillsAttribute, builder.getUnitAttr());
     return result.wrap(attention).transpose(1, 2).reshape(result.shape()).to(result.dtype());
   }
 

@@ -42,14 +42,17 @@ Tensor refine(Tensor result) {
   } else if (!causal && !dropped) {
     return {};
   }
-  return result.wrap(AttentionOp::create(
+  auto refined = AttentionOp::create(
       result.getBuilder(), result.type(), op.getQuery(), key.value(), value.value(), mask.value(),
-      op.getScale(), causal || op.getCausal(), op.getNanIfHidden(), /*cells=*/nullptr));
+      op.getScale(), causal || op.getCausal(), op.getNanIfHidden(), /*cells=*/nullptr);
+  if (mask)
+    refined->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  return result.wrap(refined);
 }
 
 Tensor addCells(Tensor result) {
   auto op = result.value().getDefiningOp<AttentionOp>();
-  if (!op || !op.getMask() || op.getCells())
+  if (!op || !op.getMask() || op.getCells() || !isWorthSummarizing(result.wrap(op.getMask())))
     return {};
   Tensor cells = summarizeMask(result.wrap(op.getMask()), op.getCausal());
   if (!cells)

@@ -1,11 +1,14 @@
 """Attention that a model writes out, and the masks that the compiler reads ahead of time."""
 
 import math
+import re
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
+
+from harness import run_ingot
 
 BF16 = torch.bfloat16
 LOWEST = torch.finfo(BF16).min
@@ -55,6 +58,38 @@ def test_a_query_that_sees_no_key(check, fill):
     check(filled, *qkv(2, 3), keep())
 
 
+@pytest.mark.parametrize("fill", [-math.inf, LOWEST])
+def test_a_filled_key_keeps_its_nan_to_itself(check, fill):
+    def filled(q, k, v, seen):
+        return (q @ k.mT).masked_fill(~seen, fill).softmax(-1) @ v
+
+    q, k, v = qkv(2, 3)
+    k[:, :, 40] = math.nan
+    check(filled, q, k, v, torch.arange(LENGTH) != 40)
+
+
+def test_causal_masks_in_disguise(check):
+    """Each is seen to be causal, unless a row without keys would then differ from eager's."""
+
+    def disguised(q, k, v, seen):
+        past = torch.arange(LENGTH)[:, None] >= torch.arange(LENGTH)
+        padding = (~seen).to(q.dtype) * LOWEST
+        literal = torch.where(past, torch.tensor(0.0, dtype=q.dtype), LOWEST)
+        scores = [
+            q @ k.mT + literal,
+            (k @ v.mT).masked_fill(~past, -math.inf) + padding,
+            (v @ q.mT + padding).masked_fill(~past, -math.inf),
+            (q @ v.mT).masked_fill(~past, LOWEST) + padding.float(),
+        ]
+        return [x.softmax(-1).to(v.dtype) @ v for x in scores]
+
+    seen = torch.arange(LENGTH) >= torch.tensor([0, 9]).view(2, 1, 1, 1)
+    archive = check(disguised, *qkv(2, 3), seen).archive
+    fusions = run_ingot("compile", archive, "--target", "sm_90a", "--emit", "kernel").stdout
+    names = re.findall(r'kernel.fusion attention "(\w+)"', fusions)
+    assert names == ["attention_causal", *["attention_causal_masked"] * 2, "attention_masked"]
+
+
 def test_bias_then_scale(check):
     def biased(q, k, v, bias, seen):
         scores = (q @ k.mT + bias) * 0.5 + (1 - seen.to(q.dtype)) * LOWEST
@@ -86,7 +121,7 @@ def test_masks_with_hidden_blocks(check):
         same = document[:, None, :, None] == document[:, None, None, :]
         window = (distance >= 0) & (distance < 200)
         finite = torch.where(window & seen, 0, LOWEST).to(q.dtype)
-        masks = window, same, same & (distance >= 0), finite
+        masks = window, same, same & (distance >= 0), finite, finite + (distance / 99).to(q.dtype)
         return [F.scaled_dot_product_attention(q, k, v, mask) for mask in masks]
 
     document = torch.arange(length) // torch.tensor([[150], [333]])

@@ -52,9 +52,34 @@ def test_masks(check, dtype):
     bundle.check(check)
 
 
+def test_masks_with_cells(check):
+    """From 512 keys, whole blocks are skipped or left unmasked."""
+    length = 600
+    distance = torch.arange(length)[:, None] - torch.arange(length)
+
+    def window(q, k, v):
+        return attend(q, k, v, (distance >= 0) & (distance < 200))
+
+    def causal_and_padding(q, k, v, keep):
+        scores = (q @ k.mT / 8).masked_fill(distance < 0, -1e35) + (~keep).to(q.dtype) * -1e4
+        return scores.softmax(-1) @ v
+
+    def hidden_nan(q, k, v):
+        odd = torch.arange(length) % 50 == 7
+        scores = q @ k.masked_fill(odd[:, None], torch.nan).mT / 8
+        return scores.masked_fill(odd, -torch.inf).softmax(-1) @ v
+
+    inputs = qkv(BF16, 2, 2, length, length, 32)
+    bundle = Bundle()
+    bundle.add("window", window, *inputs)
+    bundle.add("causal_and_padding", causal_and_padding, *inputs, padding(2, length))
+    bundle.add("hidden_nan", hidden_nan, *inputs)
+    bundle.check(check)
+
+
 def test_head_sizes(check):
     bundle = Bundle()
-    for size in 20, 32, 80, 96, 128, 256:
+    for size in 20, 32, 80, 96, 128, 192, 256:
         bundle.add(f"size{size}", causal, *qkv(BF16, 1, 2, 200, 200, size))
     bundle.check(check)
 

@@ -2,6 +2,8 @@
 
 #include "ingot/Dialect/Kernel/Kernel.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
+
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,7 +24,7 @@ namespace {
 std::optional<Kind> kindNeededBy(Operation *op) {
   return TypeSwitch<Operation *, std::optional<Kind>>(op)
       .Case<prim::MatmulOp, prim::GroupedMatmulOp, prim::ConvOp>([](auto) { return Kind::Gemm; })
-      .Case([](prim::AttentionOp) { return Kind::Attention; })
+      .Case<prim::AttentionOp, prim::AttentionGradientOp>([](auto) { return Kind::Attention; })
       .Case([](prim::ScatterOp) { return Kind::Scatter; })
       .Case([](prim::ScanOp) { return Kind::Scan; })
       .Default(std::nullopt);

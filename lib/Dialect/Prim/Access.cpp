@@ -1,5 +1,6 @@
 #include "ingot/Dialect/Prim/Access.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Quantized.h"
 
 using namespace mlir;
@@ -54,8 +55,8 @@ sym::Shape productDomain(Operation *product) {
 }
 
 bool isFoldable(Operation *op) {
-  if (op->getNumResults() != 1 ||
-      isa<EmptyOp, UnpackOp, GatherOp, ScatterOp, AttentionOp, GroupedMatmulOp, ConvOp>(op))
+  if (op->getNumResults() != 1 || isAttention(op) ||
+      isa<EmptyOp, UnpackOp, GatherOp, ScatterOp, GroupedMatmulOp, ConvOp>(op))
     return false;
   sym::Shape exprs(shapeOf(op->getResult(0)));
   if (auto map = op->getAttrOfType<ExprsAttr>("map"))

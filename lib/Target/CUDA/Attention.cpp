@@ -1,7 +1,7 @@
 // Which of the attention kernels can run a problem, with what schedules, and which is fastest.
 // docs/attention.md describes the kernels and the measurements behind the cost model.
 
-#include "ingot/Target/CUDA/Templates.h"
+#include "AttentionCalls.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/bit.h"
@@ -94,21 +94,16 @@ private:
   }
 
   /// The arguments that every kernel ends with.
-  std::string commonArguments() const {
-    std::string mask = problem.masked ? "mask" : "NoMask()";
-    if (const std::optional<Strided> &cells = problem.cells)
-      mask = formatv("summarized(mask, {0} + ({1}), {2}, {3}, {4})", cells->pointer,
-                     spell(cells->offset), spell(cells->strides[0]), spell(cells->strides[1]),
-                     spell(cells->strides[2]));
-    std::string scale;
-    llvm::raw_string_ostream(scale) << llvm::format("%.9ef", problem.scale);
-    return formatv("{{int({0}), int({1}), int({2}), int({3}), int({4})}, {5}, {6}",
-                   spell(problem.batch), spell(problem.heads), spell(problem.keyHeads),
-                   spell(problem.queries), spell(problem.keys), scale, mask);
+  std::string lastArguments() const {
+    return commonArguments(problem) + (problem.statistics.empty() ? "" : ", ") + problem.statistics;
   }
 
   /// What every kernel's configuration ends with.
-  llvm::StringRef lastOptions() const { return problem.nanIfHidden ? ", .nanIfHidden = true" : ""; }
+  std::string lastOptions() const {
+    return std::string(problem.nanIfHidden ? ", .nanIfHidden = true" : "") +
+           (problem.fills ? ", .fills = true" : "") +
+           (problem.statistics.empty() ? "" : ", .statistics = true");
+  }
 
   bool masksEachScore() const { return problem.masked && problem.maskVariesByQuery; }
 
@@ -118,14 +113,8 @@ private:
 
   /// The kernel's AttentionOperands.
   std::string operands() const {
-    auto rows = [](const Strided &operand) {
-      return formatv("{{{0} + ({1}), {2}, {3}, {4}}", operand.pointer, spell(operand.offset),
-                     spell(operand.strides[0]), spell(operand.strides[1]),
-                     spell(operand.strides[2]))
-          .str();
-    };
-    return formatv("{{{0},\n     {1},\n     {2},\n     {3}}", rows(problem.query),
-                   rows(problem.key), rows(problem.value), rows(problem.out));
+    return formatv("{{{0},\n     {1},\n     {2},\n     {3}}", spellRows(problem.query),
+                   spellRows(problem.key), spellRows(problem.value), spellRows(problem.out));
   }
 
   /// How many keys a query is multiplied with, on average, in tiles of `tileQueries`.
@@ -206,13 +195,7 @@ private:
 
   TensorMapSpec tensorMap(llvm::StringRef name, const Strided &operand, Expr heads, Expr positions,
                           int features, int boxRows) const {
-    return {.name = name.str(),
-            .pointer = operand.pointer,
-            .dtype = operand.dtype,
-            .byteOffset = 2 * operand.offset,
-            .sizes = {features, positions, heads, problem.batch},
-            .byteStrides = {2 * operand.strides[2], 2 * operand.strides[1], 2 * operand.strides[0]},
-            .box = {64, boxRows, 1, 1}};
+    return rowsMap(name, operand, {features, positions, heads, problem.batch}, boxRows);
   }
 
   /// Causal tiles are taken heaviest first from as many heads as stay in cache. Other tiles all
@@ -237,7 +220,7 @@ private:
                 "    {10});\n",
                 roundUp(depth, 16), roundUp(width, 16), problem.causal, maskKind(), fused.consumers,
                 fused.blockKeys, fused.stages, fused.queryStages, spell(problem.query.dtype),
-                spell(sectionHeads()), commonArguments(), lastOptions());
+                spell(sectionHeads()), lastArguments(), lastOptions());
 
     Launch &launch = candidate.launch;
     launch.grid[0] =
@@ -301,7 +284,7 @@ private:
         "decodeAttention<{7}, config>(\n"
         "    {8},\n    {9});\n",
         depth, width, problem.causal, decode.rows, decode.chunkKeys, decode.warps, decode.cluster,
-        spell(problem.query.dtype), operands(), commonArguments(), lastOptions());
+        spell(problem.query.dtype), operands(), lastArguments(), lastOptions());
     if (decode.chunkKeys == 16 && decode.rows <= 8 && depth + width <= 128)
       candidate.minBlocksPerProcessor = 2;
 
@@ -334,7 +317,7 @@ private:
                 "    .strips = {4}, .blockKeys = {5}{9}};\n"
                 "tiledAttention<{6}, config>(\n    {7},\n    {8});\n",
                 depth, width, problem.causal, maskKind(), strips, blockKeys,
-                spell(problem.query.dtype), operands(), commonArguments(), lastOptions());
+                spell(problem.query.dtype), operands(), lastArguments(), lastOptions());
     candidate.minBlocksPerProcessor = 2;
 
     auto rowBytes = [](int features) { return 2 * roundUp(features, 16) + 16; };
@@ -362,10 +345,39 @@ private:
 
 } // namespace
 
+std::string commonArguments(const AttentionProblem &problem) {
+  std::string mask = problem.masked ? "mask" : "NoMask()";
+  if (const std::optional<Strided> &cells = problem.cells)
+    mask = formatv("summarized(mask, {0} + ({1}), {2}, {3}, {4})", cells->pointer,
+                   spell(cells->offset), spell(cells->strides[0]), spell(cells->strides[1]),
+                   spell(cells->strides[2]));
+  std::string scale;
+  llvm::raw_string_ostream(scale) << llvm::format("%.9ef", problem.scale);
+  return formatv("{{int({0}), int({1}), int({2}), int({3}), int({4})}, {5}, {6}",
+                 spell(problem.batch), spell(problem.heads), spell(problem.keyHeads),
+                 spell(problem.queries), spell(problem.keys), scale, mask);
+}
+
+std::string spellRows(const Strided &operand) {
+  return formatv("{{{0} + ({1}), {2}, {3}, {4}}", operand.pointer, spell(operand.offset),
+                 spell(operand.strides[0]), spell(operand.strides[1]), spell(operand.strides[2]));
+}
+
+TensorMapSpec rowsMap(llvm::StringRef name, const Strided &operand, sym::Shape sizes, int boxRows) {
+  return {.name = name.str(),
+          .pointer = operand.pointer,
+          .dtype = operand.dtype,
+          .byteOffset = 2 * operand.offset,
+          .sizes = std::move(sizes),
+          .byteStrides = {2 * operand.strides[2], 2 * operand.strides[1], 2 * operand.strides[0]},
+          .box = {64, boxRows, 1, 1}};
+}
+
 std::vector<Candidate> attentionCandidates(const AttentionProblem &problem, const Gpu &gpu) {
   if (!isFusible(problem))
     return {};
-  return Planner(problem, gpu).plan();
+  return problem.gradient ? attentionGradientCandidates(problem, gpu)
+                          : Planner(problem, gpu).plan();
 }
 
 } // namespace ingot::cuda

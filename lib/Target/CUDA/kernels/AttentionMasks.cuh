@@ -22,10 +22,20 @@ INLINE f32 toBias(f32 mask) {
   return bias < kLowest && mask >= kLowest ? kLowest : bias;
 }
 
+constexpr f32 kAbsorbingBias = -1e30f;
+
+/// Scales a score and adds its bias. With `Fills`, a bias that hides the key hides its NaN too.
+template <bool Fills>
+INLINE f32 addBias(f32 score, f32 scale, f32 bias) {
+  return Fills && bias <= kAbsorbingBias ? bias : fmaf(score, scale, bias);
+}
+
 /// The bias at or below which a key's weight is exactly zero. Beside one key with an ordinary bias,
 /// a huge finite one is as good as minus infinity. Key 0 is the witness, as no causal mask hides
 /// it.
-INLINE f32 hidingBias(f32 biasOfKey0) { return biasOfKey0 > -1e20f ? -1e30f : minusInfinity(); }
+INLINE f32 hidingBias(f32 biasOfKey0) {
+  return biasOfKey0 > -1e20f ? kAbsorbingBias : minusInfinity();
+}
 
 /// A per-key mask over one block of keys, spread over the lanes of a warp.
 template <int Keys>
@@ -98,7 +108,7 @@ INLINE Coverage coverage(const Mask &mask, AttentionSizes sizes, int batch, int 
 }
 
 /// Scales a warp's scores for 16 queries, and adds a mask that varies by query.
-template <int Count, class Mask>
+template <bool Fills, int Count, class Mask>
 INLINE void addScoreMask(f32 (&scores)[Count], f32 scale, const Mask &mask, AttentionSizes sizes,
                          int batch, int head, int firstQuery, int firstKey) {
   const int lane = threadIdx.x % 32;
@@ -107,7 +117,7 @@ INLINE void addScoreMask(f32 (&scores)[Count], f32 scale, const Mask &mask, Atte
     int key = firstKey + i / 4 * 8 + lane % 4 * 2 + i % 2;
     if (sizes.keys % (2 * Count))
       key = min(key, sizes.keys - 1);
-    scores[i] = fmaf(scores[i], scale, toBias(mask(batch, head, query, key)));
+    scores[i] = addBias<Fills>(scores[i], scale, toBias(mask(batch, head, query, key)));
   }
 }
 

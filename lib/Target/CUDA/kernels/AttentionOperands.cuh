@@ -11,6 +11,11 @@ struct AttentionSizes {
   INLINE int group() const { return heads / keyHeads; }
 };
 
+/// Where a query's two numbers lie in the result of `prim.attention_statistics`.
+INLINE i64 statisticsIndex(AttentionSizes sizes, int batch, int head, int query) {
+  return 2 * ((i64(batch) * sizes.heads + head) * sizes.queries + query);
+}
+
 /// [batch, head, position, feature], with contiguous features and rows aligned to 16 bytes.
 template <class T>
 struct HeadRows {

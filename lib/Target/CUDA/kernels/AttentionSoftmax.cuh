@@ -52,6 +52,15 @@ INLINE f32 normalizer(f32 sum) {
   return sum == 0 && !NanIfHidden ? 0 : inverse;
 }
 
+/// A finished row's log-sum-exp, and what rounding that lost.
+template <bool NanIfHidden>
+INLINE Vec<f32, 2> logSum(RunningSoftmax row) {
+  if (row.sum == 0)
+    return {__uint_as_float(NanIfHidden ? 0x7FC00000 : 0x7F800000), 0};
+  const f32 rest = __log2f(row.sum), rounded = row.max + rest;
+  return {rounded, row.max - rounded + rest};
+}
+
 // A warp's tensor-core result for 16 queries is the same for mma.sync and wgmma: a lane's element i
 // is in row lane / 4 + 8 * (i / 2 % 2) and column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
 

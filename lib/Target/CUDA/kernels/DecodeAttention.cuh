@@ -21,15 +21,16 @@ struct DecodeAttentionConfig {
   int chunkKeys; ///< A multiple of 16
   int warps;
   int cluster; ///< 1 before sm_90
-  bool nanIfHidden = false;
+  bool nanIfHidden = false, fills = false, statistics = false;
 };
 
 template <class T, DecodeAttentionConfig Config, class Mask>
 class DecodeAttention {
 public:
   INLINE DecodeAttention(AttentionOperands<T> operands, AttentionSizes sizes, f32 scale,
-                         const Mask &mask)
-      : operands(operands), sizes(sizes), scale(scale * kLog2e), mask(mask) {
+                         const Mask &mask, f32 *statistics)
+      : operands(operands), sizes(sizes), scale(scale * kLog2e), mask(mask),
+        statistics(statistics) {
     const u32 task = blockIdx.x / kCluster, tiles = (allRows() + kRows - 1) / kRows;
     firstRow = task % tiles * kRows;
     keyHead = task / tiles % sizes.keyHeads;
@@ -186,7 +187,7 @@ private:
       f32 score[kKeys / 4], most = kLowest;
       FOR_LANES(i, kKeys / 4) {
         score[i] = inBounds(h, first + keyOf(i))
-                       ? fmaf(scores[i / 2][h][i % 2], scale, biases.bias[h][i])
+                       ? addBias<Config.fills>(scores[i / 2][h][i % 2], scale, biases.bias[h][i])
                        : minusInfinity();
         most = fmaxf(most, score[i]);
       }
@@ -305,9 +306,13 @@ private:
 
   INLINE void finish(int row, int quad, Partial partial) const {
     FOR_LANES(i, 4) partial.features[i] *= normalizer<Config.nanIfHidden>(partial.softmax.sum);
-    if (firstRow + row < allRows())
-      store(operands.out.row(batch, headOf(row), queryOf(row)) + 4 * quad,
-            convert<T>(partial.features));
+    if (firstRow + row >= allRows())
+      return;
+    store(operands.out.row(batch, headOf(row), queryOf(row)) + 4 * quad,
+          convert<T>(partial.features));
+    if (Config.statistics && quad == 0)
+      store(statistics + statisticsIndex(sizes, batch, headOf(row), queryOf(row)),
+            logSum<Config.nanIfHidden>(partial.softmax));
   }
 
   /// Stores to another block and counts the bytes on its barrier, so that no fence is needed.
@@ -352,6 +357,7 @@ private:
   const AttentionSizes sizes;
   const f32 scale;
   const Mask &mask;
+  f32 *const statistics;
   const u32 shared = sharedMemory();
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, rank = blockIdx.x % kCluster;
   int batch, keyHead, firstRow;
@@ -361,6 +367,6 @@ private:
 /// Runs in one cluster for each tile of rows of each key head.
 template <class T, DecodeAttentionConfig Config, class Mask>
 INLINE void decodeAttention(AttentionOperands<T> operands, AttentionSizes sizes, f32 scale,
-                            const Mask &mask) {
-  DecodeAttention<T, Config, Mask>(operands, sizes, scale, mask).run();
+                            const Mask &mask, f32 *statistics = nullptr) {
+  DecodeAttention<T, Config, Mask>(operands, sizes, scale, mask, statistics).run();
 }

@@ -21,7 +21,7 @@ struct FusedAttentionConfig {
   int blockKeys; ///< A multiple of 16
   int stages;    ///< Of keys, and of values
   int queryStages;
-  bool nanIfHidden = false;
+  bool nanIfHidden = false, fills = false, statistics = false;
 };
 
 /// Axes are [feature, position, head, batch]. Boxes are 64 features by a tile's queries, a block's
@@ -35,8 +35,9 @@ class FusedAttention {
 public:
   /// Tiles are ordered so that `sectionHeads` heads are in flight, and in L2, at a time.
   INLINE FusedAttention(AttentionMaps maps, int sectionHeads, AttentionSizes sizes, f32 scale,
-                        const Mask &mask)
-      : maps(maps), sizes(sizes), sectionHeads(sectionHeads), scale(scale * kLog2e), mask(mask) {}
+                        const Mask &mask, f32 *statistics)
+      : maps(maps), sizes(sizes), sectionHeads(sectionHeads), scale(scale * kLog2e), mask(mask),
+        statistics(statistics) {}
 
   INLINE void run() const {
     const int warp = warpUniform(threadIdx.x / 32);
@@ -290,13 +291,15 @@ private:
     const int firstQuery = step.query + 16 * warp;
     f32 pending = scale;
     if (kMask == MaskKind::PerScore && step.is(Step::Biased)) {
-      addScoreMask(scores, scale, mask, sizes, step.batch, step.head, firstQuery, firstKey);
+      addScoreMask<Config.fills>(scores, scale, mask, sizes, step.batch, step.head, firstQuery,
+                                 firstKey);
       pending = 1;
     } else if (kMask == MaskKind::PerKey && step.is(Step::Biased)) {
       const f32 *own = sharedPointer<f32>(biases(stage) + 4 * column);
       FOR_LANES(j, kKeys / 8) {
         const auto bias = load<2>(own + 8 * j);
-        FOR_LANES(i, 4) scores[4 * j + i] = fmaf(scores[4 * j + i], scale, bias[i % 2]);
+        FOR_LANES(i, 4)
+        scores[4 * j + i] = addBias<Config.fills>(scores[4 * j + i], scale, bias[i % 2]);
       }
       pending = 1;
     }
@@ -343,9 +346,14 @@ private:
   /// Each warp stores its 16 rows by itself, so a tile ends without a barrier.
   INLINE void storeOutput(const Output &output, const RunningSoftmax (&rows)[2], Step tile,
                           int warp) const {
-    const f32 factor[2] = {normalizer<Config.nanIfHidden>(sumOverRow(rows[0].sum)),
-                           normalizer<Config.nanIfHidden>(sumOverRow(rows[1].sum))};
-    const int query = tile.query + 16 * warp;
+    const f32 sums[2] = {sumOverRow(rows[0].sum), sumOverRow(rows[1].sum)};
+    const f32 factor[2] = {normalizer<Config.nanIfHidden>(sums[0]),
+                           normalizer<Config.nanIfHidden>(sums[1])};
+    const int query = tile.query + 16 * warp, own = query + lane / 4 + lane % 2 * 8;
+    if (Config.statistics && lane % 4 < 2 && u32(own) < sizes.queries)
+      store(statistics + statisticsIndex(sizes, tile.batch, tile.head, own),
+            logSum<Config.nanIfHidden>(
+                {lane % 2 ? rows[1].max : rows[0].max, lane % 2 ? sums[1] : sums[0]}));
 #pragma unroll
     for (int first = 0; first < kWidth; first += 64 * kSlabPanels) {
       const int features = min(kWidth - first, 64 * kSlabPanels);
@@ -456,6 +464,7 @@ private:
   const int sectionHeads;
   const f32 scale;
   const Mask &mask;
+  f32 *const statistics;
   const u32 shared = alignedSharedMemory();
   const int lane = threadIdx.x % 32;
 };
@@ -463,6 +472,6 @@ private:
 /// Runs in 128 * (1 + consumers) threads, and in no more blocks than there are tiles.
 template <class T, FusedAttentionConfig Config, class Mask>
 INLINE void fusedAttention(AttentionMaps maps, int sectionHeads, AttentionSizes sizes, f32 scale,
-                           const Mask &mask) {
-  FusedAttention<T, Config, Mask>(maps, sectionHeads, sizes, scale, mask).run();
+                           const Mask &mask, f32 *statistics = nullptr) {
+  FusedAttention<T, Config, Mask>(maps, sectionHeads, sizes, scale, mask, statistics).run();
 }

@@ -8,6 +8,7 @@
 #include "AttentionMasks.cuh"
 #include "AttentionOperands.cuh"
 #include "AttentionSoftmax.cuh"
+#include "AttentionTile.cuh"
 #include "GemmOperands.cuh"
 
 struct TiledAttentionConfig {
@@ -16,50 +17,7 @@ struct TiledAttentionConfig {
   MaskKind mask;
   int strips;    ///< Of 16 queries, for each warp
   int blockKeys; ///< A multiple of 16
-  bool nanIfHidden = false;
-};
-
-/// Rows of 16-bit elements in shared memory, padded so that ldmatrix meets no bank conflicts.
-/// `sharedBytes` in Attention.cpp adds up the same.
-template <int Rows, int Features>
-struct AttentionTile {
-  static constexpr int kSlices = (Features + 15) / 16;
-  static constexpr u32 kRowBytes = 32 * kSlices + 16, kBytes = Rows * kRowBytes;
-  u32 address;
-
-  /// All 128 threads start to copy rows from `first`. What is out of bounds becomes zero.
-  template <class T>
-  INLINE void startCopy(HeadRows<const T> from, int batch, int head, int first, int end) const {
-    constexpr u32 kOctets = Rows * 2 * kSlices;
-    FOR_LANES(pass, (kOctets + 127) / 128) {
-      const u32 octet = 128 * pass + threadIdx.x % 128;
-      const int row = octet / (2 * kSlices), feature = octet % (2 * kSlices) * 8;
-      const bool inside = first + row < end && feature < Features;
-      if (octet < kOctets)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(at(row, feature)),
-                     "l"(inside ? from.row(batch, head, first + row) + feature : from.data),
-                     "r"(inside ? 16 : 0)
-                     : "memory");
-    }
-  }
-
-  /// A block of 16 x 16 as four of 8 x 8: upper left, lower left, upper right, lower right.
-  template <bool Transposed = false>
-  INLINE void get(int row, int feature, u32 (&m)[4]) const {
-    const u32 line = at(row + threadIdx.x % 16, feature + threadIdx.x % 32 / 16 * 8);
-#define LOAD_MATRICES(order)                                                                       \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                                    \
-               : "r"(line)                                                                         \
-               : "memory")
-    if constexpr (Transposed)
-      LOAD_MATRICES(".trans");
-    else
-      LOAD_MATRICES("");
-#undef LOAD_MATRICES
-  }
-
-  INLINE u32 at(int row, int feature) const { return address + row * kRowBytes + 2 * feature; }
+  bool nanIfHidden = false, fills = false, statistics = false;
 };
 
 template <class T, TiledAttentionConfig Config, class Mask>
@@ -67,8 +25,9 @@ class TiledAttention {
 public:
   /// The last queries, which see most keys under a causal mask, go first.
   INLINE TiledAttention(AttentionOperands<T> operands, AttentionSizes sizes, f32 scale,
-                        const Mask &mask)
-      : operands(operands), sizes(sizes), scale(scale * kLog2e), mask(mask) {
+                        const Mask &mask, f32 *statistics)
+      : operands(operands), sizes(sizes), scale(scale * kLog2e), mask(mask),
+        statistics(statistics) {
     const u32 tiles = (sizes.queries + kQueries - 1) / kQueries, heads = sizes.batch * sizes.heads;
     const u32 flatHead = Config.causal ? blockIdx.x % heads : blockIdx.x / tiles;
     firstQuery = (Config.causal ? tiles - 1 - blockIdx.x / heads : blockIdx.x % tiles) * kQueries;
@@ -149,12 +108,6 @@ private:
 
   INLINE int rowOfStrip(int strip) const { return 16 * (threadIdx.x / 32 * kStrips + strip); }
 
-  /// Afterwards, the tile that was being read may be overwritten too.
-  INLINE static void awaitCopies() {
-    asm volatile("cp.async.wait_all;" ::: "memory");
-    __syncthreads();
-  }
-
   INLINE static void multiply(f32 *d, const u32 (&a)[4], u32 b0, u32 b1) {
     warpMma<T>(*reinterpret_cast<f32(*)[4]>(d), a, b0, b1);
   }
@@ -179,7 +132,8 @@ private:
     f32 pending = scale;
     if (Config.mask == MaskKind::PerScore && block.cover != Coverage::Clear) {
       FOR_LANES(s, kStrips) {
-        addScoreMask(scores[s], scale, mask, sizes, batch, head, firstQuery + rowOfStrip(s), key);
+        addScoreMask<Config.fills>(scores[s], scale, mask, sizes, batch, head,
+                                   firstQuery + rowOfStrip(s), key);
       }
       pending = 1;
     } else if (Config.mask == MaskKind::PerKey && !block.biases.allZero()) {
@@ -187,7 +141,7 @@ private:
         const f32 bias = block.biases.of(j / 4, j % 4 * 8 + lane % 4 * 2 + e);
         FOR_LANES(s, kStrips) FOR_LANES(h, 2) {
           f32 &score = scores[s][4 * j + 2 * h + e];
-          score = fmaf(score, scale, bias);
+          score = addBias<Config.fills>(score, scale, bias);
         }
       }
       pending = 1;
@@ -223,10 +177,13 @@ private:
 
   INLINE void storeOutput(const Strip &strip, int first) const {
     FOR_LANES(h, 2) {
-      const f32 factor = normalizer<Config.nanIfHidden>(sumOverRow(strip.rows[h].sum));
+      const f32 sum = sumOverRow(strip.rows[h].sum), factor = normalizer<Config.nanIfHidden>(sum);
       const int query = first + lane / 4 + 8 * h;
       if (query >= sizes.queries)
         continue;
+      if (Config.statistics && lane % 4 == 0)
+        store(statistics + statisticsIndex(sizes, batch, head, query),
+              logSum<Config.nanIfHidden>({strip.rows[h].max, sum}));
       FOR_LANES(j, Config.width / 8) {
         const f32 *from = strip.output + 4 * j + 2 * h;
         store(operands.out.row(batch, head, query) + 8 * j + lane % 4 * 2,
@@ -235,16 +192,12 @@ private:
     }
   }
 
-  INLINE static u32 sharedMemory() {
-    extern __shared__ Vec<u32, 4> attentionTiles[];
-    return __cvta_generic_to_shared(attentionTiles);
-  }
-
   const AttentionOperands<T> operands;
   const AttentionSizes sizes;
   const f32 scale;
   const Mask &mask;
-  const QueryTile queries{sharedMemory()};
+  f32 *const statistics;
+  const QueryTile queries{attentionTilesAddress()};
   const KeyTile keys{queries.address + QueryTile::kBytes};
   const ValueTile values{keys.address + KeyTile::kBytes};
   const int lane = threadIdx.x % 32;
@@ -254,6 +207,6 @@ private:
 /// Runs in 128 threads, and in one block for each tile of queries of each head.
 template <class T, TiledAttentionConfig Config, class Mask>
 INLINE void tiledAttention(AttentionOperands<T> operands, AttentionSizes sizes, f32 scale,
-                           const Mask &mask) {
-  TiledAttention<T, Config, Mask>(operands, sizes, scale, mask).run();
+                           const Mask &mask, f32 *statistics = nullptr) {
+  TiledAttention<T, Config, Mask>(operands, sizes, scale, mask, statistics).run();
 }
