@@ -4,6 +4,7 @@
 
 #include "Errors.h"
 #include "ingot/Analysis/ViewOrigins.h"
+#include "ingot/Dialect/Prim/Number.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
@@ -71,6 +72,8 @@ Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const P
     if (!shared)
       return shared.takeError();
     prim::GlobalOp global = *shared ? *shared : create(storage);
+    if (Error error = noteNumber(storage, global))
+      return std::move(error);
     for (const Member &member : storage.members) {
       globals[member.input->node] = global;
       list(global, member);
@@ -81,6 +84,21 @@ Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const P
 
 /// Export numbers the tensors that it finds without a name, so their names mean nothing.
 static bool isAnonymous(StringRef name) { return name.contains("lifted_tensor_"); }
+
+Error Globals::noteNumber(const Storage &storage, prim::GlobalOp global) {
+  auto type = dyn_cast<mlir::FloatType>(toType(global.getContext(), storage.dtype));
+  if (!type || storage.extent() != 1 || !isAnonymous(global.getSymName()))
+    return Error::success();
+  Expected<StringRef> bytes = archives.back()->getBytes(storage.file);
+  if (!bytes)
+    return bytes.takeError();
+  APInt bits(type.getWidth(), 0);
+  LoadIntFromMemory(bits, bytes->bytes_begin(), byteSize(storage.dtype));
+  global->setAttr(
+      prim::kNumberAttribute,
+      builder.getF64FloatAttr(APFloat(type.getFloatSemantics(), bits).convertToDouble()));
+  return Error::success();
+}
 
 Expected<prim::GlobalOp> Globals::findShared(const Storage &storage) {
   prim::GlobalOp shared;

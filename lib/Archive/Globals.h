@@ -51,6 +51,7 @@ private:
     const Lifted *input;
   };
 
+  llvm::Error noteNumber(const Storage &storage, prim::GlobalOp global);
   llvm::Expected<prim::GlobalOp> findShared(const Storage &storage);
   llvm::Expected<bool> hasSameValues(const Storage &storage, prim::GlobalOp global);
   llvm::Error conflict(Difference difference, llvm::StringRef aspect) const;

@@ -1,5 +1,6 @@
 #include "Grouping.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Target/CUDA/Emit.h"
@@ -33,6 +34,10 @@ public:
 
     Group alone = makeGroup(op);
     Group *home = nullptr;
+    if (auto statistics = dyn_cast<AttentionStatisticsOp>(op)) {
+      home = groupOf.lookup(attentionOf(statistics));
+      home->members[op] = {};
+    }
     for (Group *candidate : latestFirst)
       if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
         home = candidate;
@@ -84,7 +89,7 @@ private:
     Group group{Kind::Pointwise, {elementsOf(op)}};
     if (isProduct(op)) {
       group = {Kind::Gemm, productDomain(op)};
-    } else if (isa<AttentionOp>(op)) {
+    } else if (isAttention(op)) {
       group.kind = Kind::Attention;
     } else if (isa<ScatterOp>(op)) {
       group.kind = Kind::Scatter;

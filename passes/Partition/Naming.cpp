@@ -1,5 +1,6 @@
 #include "Grouping.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -32,6 +33,8 @@ std::string nameKernel(kernel::Kind kind, Block &body) {
     if (auto attention = dyn_cast<AttentionOp>(op))
       return std::string("attention") + (attention.getCausal() ? "_causal" : "") +
              (attention.getMask() ? "_masked" : "");
+    if (isa<AttentionGradientOp>(op))
+      return "attention_gradient";
     if (isa<ConvOp, GroupedMatmulOp>(op))
       words.insert(isa<ConvOp>(op) ? "conv" : "grouped");
     if (isProduct(&op))

@@ -2,6 +2,7 @@
 
 #include "Grouping.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Tensor.h"
 #include "ingot/Passes/Partition.h"
@@ -111,7 +112,7 @@ private:
       // Storing a value once for each place that it leaves by saves a copy.
       Value value = member->getResult(0);
       int count = std::max<int>(needed.contains(value), exitCounts.lookup(value));
-      if (isa<ScatterOp, ScanOp, AttentionOp>(member))
+      if (isa<ScatterOp, ScanOp>(member) || isAttention(member))
         count = 1;
       for (int i = 0; i < count; ++i) {
         results.push_back(value);

@@ -1,5 +1,6 @@
 #include "Storage.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Dialect/Prim/Quantized.h"
@@ -54,7 +55,7 @@ struct Cost {
 
 void forEachDirectRead(Operation *op, std::optional<sym::Expr> position,
                        function_ref<void(Value, std::optional<sym::Expr>)> visit) {
-  if (!position || isProduct(op) || isa<AttentionOp, ScanOp>(op)) {
+  if (!position || isProduct(op) || isAttention(op) || isa<ScanOp>(op)) {
     for (Value operand : op->getOperands())
       visit(operand, std::nullopt);
   } else if (auto view = dyn_cast<ViewOp>(op)) {
@@ -89,7 +90,7 @@ bool isReadableInPlace(Operation *op, Value operand, const StridedView &view, Ta
   if (llvm::any_of(view.strides, [](sym::Expr stride) { return stride.range().min < 0; }))
     return false;
   ArrayRef<sym::Expr> strides = view.strides, shape = shapeOf(operand);
-  if (isa<AttentionOp>(op))
+  if (isAttention(op))
     return strides.back() == 1 && isAligned(view.offset) &&
            llvm::all_of(strides.drop_back(), isAligned);
   if (isa<GroupedMatmulOp>(op))
@@ -136,12 +137,15 @@ void Storage::requireOperands(Operation *op, Target target) {
     stored.insert(op->getResult(0));
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
     require(grouped.getEnds());
-  if (auto attention = dyn_cast<AttentionOp>(op); attention && attention.getCells()) {
-    std::optional<StridedView> view = asStrided(attention.getCells());
-    require(view ? view->base : attention.getCells());
+  AttentionOperands attention = isAttention(op) ? attentionOperands(op) : AttentionOperands();
+  for (Value table : attention.tables)
+    require(table);
+  if (attention.cells) {
+    std::optional<StridedView> view = asStrided(attention.cells);
+    require(view ? view->base : attention.cells);
   }
-  if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op)) {
-    for (Value operand : op->getOperands().take_front(isProduct(op) ? 2 : 3)) {
+  if (isa<MatmulOp, GroupedMatmulOp>(op) || isAttention(op)) {
+    for (Value operand : op->getOperands().take_front(isProduct(op) ? 2 : attention.rows.size())) {
       if (operand.getDefiningOp<UnpackOp>())
         continue;
       std::optional<StridedView> view = asStrided(operand);

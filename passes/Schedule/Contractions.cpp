@@ -3,6 +3,7 @@
 #include "Evaluator.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Quantized.h"
 #include "ingot/Target/CUDA/Emit.h"
 
@@ -140,18 +141,29 @@ void buildGemm(Job &job) {
 }
 
 void buildAttention(Job &job) {
-  AttentionOp op = *job.body().getOps<AttentionOp>().begin();
-  Operand query = operandOf(job, op.getQuery()), key = operandOf(job, op.getKey());
-  Operand value = operandOf(job, op.getValue());
-  Operand cells = op.getCells() ? operandOf(job, op.getCells()) : Operand();
-  ArrayRef<Expr> q = shapeOf(op.getQuery()), v = shapeOf(op.getValue());
+  Operation *op = &*llvm::find_if(job.body(), [](Operation &op) { return isAttention(&op); });
+  auto [rows, tables, mask, summary] = attentionOperands(op);
+  Operand query = operandOf(job, rows[0]), key = operandOf(job, rows[1]);
+  Operand value = operandOf(job, rows[2]), cells = summary ? operandOf(job, summary) : Operand();
+  Operand gradient, deltas;
+  Value statistics = job.results().size() > 1 ? job.resultBuffer(1) : Value();
+  if (isa<AttentionGradientOp>(op)) {
+    gradient = operandOf(job, rows[3]);
+    statistics = operandOf(job, tables[0]).buffer;
+    deltas = operandOf(job, tables[1]);
+  }
+  ArrayRef<Expr> q = shapeOf(rows[0]), v = shapeOf(rows[2]);
   auto builder = ImplicitLocOpBuilder::atBlockEnd(job.kernel.getLoc(), job.kernel.getBody());
+  auto layoutOf = [&](const Operand &operand) {
+    return operand.buffer ? builder.getAttr<ExprsAttr>(operand.layout) : nullptr;
+  };
   auto attention = kernel::AttentionOp::create(
       builder, query.buffer, key.buffer, value.buffer, job.resultBuffer(0),
       ArrayRef<Expr>{q[0], q[1], v[1], q[2], v[2], q[3], v[3]}, query.layout, key.layout,
-      value.layout, op.getScale(), op.getCausal(), op.getNanIfHidden(), cells.buffer,
-      cells.buffer ? builder.getAttr<ExprsAttr>(cells.layout) : nullptr);
-  Value mask = op.getMask();
+      value.layout, op->getAttrOfType<FloatAttr>("scale").getValue(), op->hasAttr("causal"),
+      op->hasAttr("nanIfHidden"), cells.buffer, layoutOf(cells), op->hasAttr(kFillsAttribute),
+      statistics, gradient.buffer, layoutOf(gradient), deltas.buffer, op->hasAttr("ofQuery"),
+      op->hasAttr("ofKeys"));
   if (!mask)
     return;
 

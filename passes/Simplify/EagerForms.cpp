@@ -6,6 +6,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 
 #include "llvm/ADT/bit.h"
@@ -258,8 +259,8 @@ Tensor expandAsEager(Tensor result) {
   if (auto product = dyn_cast<MatmulOp>(op);
       product && eagerOn(result) == Eager::Cpu && isHalf(dtypeOf(product.getLhs())))
     return dotProducts(result.wrap(product.getLhs()), result.wrap(product.getRhs()));
-  if (isa<MatmulOp, GroupedMatmulOp, AttentionOp>(op))
-    return packOperands(result, isa<AttentionOp>(op) ? 3 : 2);
+  if (isa<MatmulOp, GroupedMatmulOp, AttentionOp, AttentionStatisticsOp>(op))
+    return packOperands(result, isAttention(op) ? 3 : 2);
   auto map = dyn_cast<MapOp>(op);
   if (map && map.getFn() == Fn::Exp && eagerOn(result) == Eager::Cpu &&
       result.dtype() != DType::F64)

@@ -1,3 +1,4 @@
+#include "Attention.h"
 #include "EagerForms.h"
 #include "Sweep.h"
 
@@ -32,40 +33,6 @@ Tensor norm(Tensor x, double epsilon, bool centered) {
   if (centered)
     x = x - rowMean(x);
   return x * rsqrt(rowMean(x * x) + epsilon);
-}
-
-Tensor attention(AttentionOp op, Tensor result) {
-  Tensor q = result.wrap(op.getQuery()), k = result.wrap(op.getKey());
-  Tensor v = result.wrap(op.getValue()), mask = result.wrap(op.getMask());
-  sym::Shape groups{q.size(0), k.size(1), sym::floorDiv(q.size(1), k.size(1))};
-  auto grouped = [&](Tensor x) { return x.reshape(join(groups, x.shape().take_back(2))); };
-
-  // Eager's attention multiplies 16-bit floats in the order that it has for f32.
-  bool eager = followsEager(op);
-  auto product = [&](Tensor a, Tensor b) {
-    DType type = eagerOn(a) == Eager::Cpu ? computeType(a.dtype()) : a.dtype();
-    return matmul(a.to(type), b.to(type));
-  };
-  Tensor scores = product(grouped(q), k.unsqueeze(2)) * op.getScale().convertToDouble();
-  if (mask)
-    scores = mask.dtype() == DType::Bool ? where(grouped(mask), scores, -INFINITY)
-                                         : scores + grouped(mask).to(scores.dtype());
-  if (op.getCausal()) {
-    auto index = [&](int axis) {
-      return iota(q.getBuilder(), scores.shape(), [&](Sizes at) { return at[axis]; });
-    };
-    scores = where(index(4) <= index(3), scores, -INFINITY);
-  }
-  Tensor top = rowMax(scores);
-  Tensor shifted = scores - where(eq(top, -INFINITY), 0, top);
-  Tensor weights = exp(shifted), total = rowSum(weights);
-  if (eager)
-    std::tie(weights, total) = weighAsEager(shifted, v.dtype());
-  Tensor share = op.getNanIfHidden() ? 1 / total : where(eq(total, 0), 0, 1 / total);
-  Tensor out =
-      product((eager ? weights : weights * share).to(v.dtype()), v.transpose(2, 3).unsqueeze(2));
-  out = (eager ? out * share : out).to(v.dtype());
-  return out.reshape({q.size(0), q.size(1), q.size(2), v.size(3)}).transpose(1, 2);
 }
 
 /// Each element is a dot product with a row that is looked up. It is right anywhere, and not fast.
@@ -139,9 +106,6 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
             return norm(result.wrap(op.getSource()), op.getEpsilon().convertToDouble(),
                         op.getCentered());
           })
-          .Case([&](AttentionOp op) {
-            return cuda::hasFusedKernel(op, target) ? Tensor() : attention(op, result);
-          })
           .Case([&](ConvOp op) { return expandConvolution(op, result, target); })
           .Case([&](GroupedMatmulOp op) {
             return cuda::hasMainLoop(op, target) ? Tensor() : groupedMatmul(op, result);
@@ -149,7 +113,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
           .Case([&](ArgsortOp op) { return expandArgsort(op, result); })
           .Case([&](ReduceOp op) { return splitReduction(op, result, target); })
           .Case([&](MatmulOp op) { return flattenBatch(op, result); })
-          .Default(Tensor());
+          .Default([&](Operation *) { return expandAttention(result, target); });
     });
   }
 };

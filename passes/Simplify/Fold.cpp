@@ -3,6 +3,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Number.h"
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -36,6 +37,14 @@ void inherit(Tensor result, Value absorbed) {
 
 Tensor viewOf(Tensor result, Value source, Sizes map) {
   return result.wrap(source).view(result.shape(), [&](Sizes) { return sym::Shape(map); });
+}
+
+Tensor foldRead(ReadOp read, Tensor result) {
+  if (result.numel() != 1)
+    return {};
+  auto global = SymbolTable::lookupNearestSymbolFrom<GlobalOp>(read, read.getGlobalAttr());
+  auto number = global->getAttrOfType<FloatAttr>(kNumberAttribute);
+  return number && !global.getState() ? filled(result, number.getValueAsDouble()) : Tensor();
 }
 
 Tensor foldView(ViewOp view, Tensor result) {
@@ -291,6 +300,7 @@ Tensor fold(Tensor result) {
   if (result.numel() == 0 && !isa<ConstantOp, EmptyOp, ReadOp>(op))
     return filled(result, 0);
   return TypeSwitch<Operation *, Tensor>(op)
+      .Case([&](ReadOp read) { return foldRead(read, result); })
       .Case([&](ViewOp view) { return foldView(view, result); })
       .Case([&](MapOp map) { return foldMap(map, result); })
       .Case([&](CastOp cast) { return foldCast(cast, result); })

@@ -1,13 +1,15 @@
-ingot_library(IngotPrim SOURCES Access.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp
-  Effects.cpp Quantized.cpp
+ingot_library(IngotPrim
+  SOURCES Access.cpp Attention.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp Effects.cpp
+  Quantized.cpp
   DEPENDS IngotSupport IngotSymbolic)
-ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
-  PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs
-  PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc -gen-enum-defs
-  PrimAttrs.h.inc -gen-attrdef-decls PrimAttrs.cpp.inc -gen-attrdef-defs
-  PrimTypes.h.inc -gen-typedef-decls PrimTypes.cpp.inc -gen-typedef-defs
-  PrimOps.h.inc -gen-op-decls PrimOps.cpp.inc -gen-op-defs)
-ingot_tablegen(IngotPrim ingot/Dialect/Prim/Effects.td
-  Effects.h.inc -gen-op-decls Effects.cpp.inc -gen-op-defs)
-ingot_tablegen(IngotPrim ingot/Dialect/Prim/Quantized.td
-  Quantized.h.inc -gen-op-decls Quantized.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td PrimDialect.h.inc -gen-dialect-decls
+  PrimDialect.cpp.inc -gen-dialect-defs PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc
+  -gen-enum-defs PrimAttrs.h.inc -gen-attrdef-decls PrimAttrs.cpp.inc -gen-attrdef-defs
+  PrimTypes.h.inc -gen-typedef-decls PrimTypes.cpp.inc -gen-typedef-defs PrimOps.h.inc
+  -gen-op-decls PrimOps.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/Effects.td Effects.h.inc -gen-op-decls Effects.cpp.inc
+  -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/Quantized.td Quantized.h.inc -gen-op-decls
+  Quantized.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/Attention.td Attention.h.inc -gen-op-decls
+  Attention.cpp.inc -gen-op-defs)

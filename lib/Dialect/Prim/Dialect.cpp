@@ -5,6 +5,8 @@
 
 #include "ingot/Dialect/Prim/Effects.h"
 
+#include "ingot/Dialect/Prim/Attention.h"
+
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -30,6 +32,7 @@ void PrimDialect::initialize() {
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
       >();
   addOperations<StoreOp, KeepOp>();
+  addOperations<AttentionStatisticsOp, AttentionGradientOp>();
 }
 
 sym::Shape axisVariables(ArrayRef<sym::Expr> shape) {

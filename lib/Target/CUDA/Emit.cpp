@@ -112,7 +112,9 @@ private:
     return llvm::map_to_vector(kernel.getBody()->getArguments(), [&](BlockArgument buffer) {
       bool stored = llvm::any_of(buffer.getUsers(), [&](Operation *user) {
         auto attention = dyn_cast<kernel::AttentionOp>(user);
-        return isa<kernel::StoreOp>(user) || (attention && attention.getOut() == buffer);
+        return isa<kernel::StoreOp>(user) ||
+               (attention && (attention.getOut() == buffer ||
+                              (attention.getStatistics() == buffer && !attention.getGradient())));
       });
       // Loads through `const __restrict__` may move above the wait for the previous kernel.
       return formatv("{0}{1} *{2}{3}", stored ? "" : "const ",
@@ -340,6 +342,16 @@ private:
     key = formatv("attention {0} {1}{2}", dtypeName(dtype), list(size),
                   op.getCausal() ? " causal" : "");
     problem.nanIfHidden = op.getNanIfHidden();
+    problem.fills = op.getFills();
+    if (op.getStatistics())
+      problem.statistics = strided(op.getStatistics(), DType::F32, Expr(0)).pointer;
+    if (std::optional<ArrayRef<Expr>> layout = op.getGradientLayout()) {
+      problem.gradient = {strided(op.getGradient(), dtype, *layout),
+                          strided(op.getDeltas(), DType::F32, Expr(0)).pointer, op.getOfQuery(),
+                          op.getOfKeys()};
+      key +=
+          std::string(" gradient=") + (op.getOfQuery() ? "q" : "") + (op.getOfKeys() ? "kv" : "");
+    }
     if (std::optional<ArrayRef<Expr>> layout = op.getCellsLayout())
       problem.cells = strided(op.getCells(), DType::U8, *layout);
     if (!problem.masked)

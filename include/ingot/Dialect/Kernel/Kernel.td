@@ -49,7 +49,7 @@ def Kernel_FusionOp : Kernel_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEff
     | scan | [rows, columns] | one scan, which is the result |
     | scatter | [updates] | one scatter, which is the result |
     | gemm | [batches, m, n] | one product of strided views of operands, then its epilogue, which may scatter |
-    | attention | [elements] | one attention on strided views of operands, which is the result |
+    | attention | [elements] | one attention and its statistics, or one gradient, on strided views of operands |
 
     A scatter's destination is an operand of its own. The left operand of a gemm of a few rows may
     instead be computed by a prologue, which is what a reduction kernel holds.
@@ -147,22 +147,28 @@ def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">, AttrSizedOperandSegm
   }];
 }
 
-def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">]> {
-  let summary = "`prim.attention` on a GPU";
+def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, AttrSizedOperandSegments]> {
+  let summary = "`prim.attention` or its gradient on a GPU";
   let description = [{
     `sizes` is [batch, heads, key heads, queries, keys, depth, width], and layouts are as for
     `kernel.gemm`. The mask's block, if any, takes the batch, head, query and key as i64, and
     yields the f32 to add to the score.
+
+    With a `gradient` it is `prim.attention_gradient`. Otherwise it stores the `statistics`, if any.
   }];
   let arguments = (ins Kernel_Buffer:$query, Kernel_Buffer:$key, Kernel_Buffer:$value,
                        Kernel_Buffer:$out, Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$queryLayout,
                        Prim_ExprsAttr:$keyLayout, Prim_ExprsAttr:$valueLayout, F64Attr:$scale,
                        UnitAttr:$causal, UnitAttr:$nanIfHidden, Optional<Kernel_Buffer>:$cells,
-                       OptionalAttr<Prim_ExprsAttr>:$cellsLayout);
+                       OptionalAttr<Prim_ExprsAttr>:$cellsLayout, UnitAttr:$fills,
+                       Optional<Kernel_Buffer>:$statistics, Optional<Kernel_Buffer>:$gradient,
+                       OptionalAttr<Prim_ExprsAttr>:$gradientLayout, Optional<Kernel_Buffer>:$deltas,
+                       UnitAttr:$ofQuery, UnitAttr:$ofKeys);
   let regions = (region MaxSizedRegion<1>:$mask);
   let assemblyFormat = [{
     $sizes $query $queryLayout `,` $key $keyLayout `,` $value $valueLayout `into` $out
-    (`cells` $cells^ $cellsLayout)? attr-dict `:` type(operands) $mask
+    (`cells` $cells^ $cellsLayout)? (`statistics` $statistics^)?
+    (`from` $gradient^ $gradientLayout `,` $deltas)? attr-dict `:` type(operands) $mask
   }];
 }
 

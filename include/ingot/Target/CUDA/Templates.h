@@ -138,6 +138,13 @@ struct GemmProblem {
 /// prologue, which the compiler then writes out in other ways.
 std::vector<Candidate> gemmCandidates(const GemmProblem &problem, const Gpu &gpu);
 
+/// Makes an attention problem `prim.attention_gradient`, whose dense result `out` points to.
+struct AttentionGradient {
+  Strided ofResult;
+  std::string deltas; ///< The kernel parameter, a `const f32 *`
+  bool ofQuery, ofKeys;
+};
+
 /// `prim.attention`. The operands' axes are [batch, head, position, feature], for `out` too.
 ///
 /// With a mask, the kernel defines `mask`, and `mask(batch, head, query, key)` gives the float to
@@ -153,6 +160,10 @@ struct AttentionProblem {
   bool maskVariesByQuery = false;
   bool nanIfHidden = false;
   std::optional<Strided> cells; ///< [batch, query / 64, key / 64]
+  bool fills = false;           ///< See `prim::kFillsAttribute`
+  /// The kernel parameter, if any, for `prim.attention_statistics`. A gradient reads it.
+  std::string statistics;
+  std::optional<AttentionGradient> gradient;
 };
 
 /// Empty if no fused kernel takes the problem, which is then built from GEMMs and a softmax.
