@@ -4,6 +4,7 @@
 #define INGOT_PASSES_PARTITION_STORAGE_H
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/External.h"
 #include "ingot/Support/Target.h"
 
 namespace ingot::partition {

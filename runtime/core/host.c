@@ -3,6 +3,7 @@
 #include "core/host.h"
 
 #include "core/call.h"
+#include "core/external.h"
 #include "core/payload.h"
 
 #include <stdarg.h>
@@ -14,6 +15,7 @@ typedef struct {
   ingot_context common;
   IngotCpu *cpu;
   int32_t fault;
+  ingot_status failure; ///< Of an external call. It also sets the fault word, to stop the launches.
 } HostContext;
 
 /// Launches after a fault are skipped: they could only compute from bad data.
@@ -63,6 +65,20 @@ void ingot_host_copy(IngotCall *call, char *to, const char *from, int64_t bytes)
     memcpy(to, from, bytes);
 }
 
+void ingot_host_external(IngotCall *call, const int64_t *words, size_t num_words) {
+  HostContext *context = call->queue;
+  const bool faulted = context->fault != 0;
+  if (faulted && !words[INGOT_WORD_IS_COLLECTIVE])
+    return;
+  const IngotExternalCall site = {.model = context->common.model, .fault = &context->fault};
+  const ingot_status status =
+      ingot_call_external(site, words, num_words, faulted ? NULL : call->error);
+  if (status != INGOT_OK && !faulted) {
+    context->failure = status;
+    context->fault = -1;
+  }
+}
+
 static ingot_status load(ingot_model *model, ingot_error *error) {
   const char *missing = ingot_cpu_missing_feature();
   if (missing)
@@ -99,7 +115,12 @@ static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   call->workspace = common->workspace;
   call->fault = (char *)&context->fault;
   call->queue = context;
+  context->failure = INGOT_OK;
   call->entry->body(call);
+  if (context->failure != INGOT_OK) {
+    context->fault = 0;
+    return context->failure;
+  }
   return ingot_take_fault(common->model, &context->fault, call->error);
 }
 

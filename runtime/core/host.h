@@ -21,6 +21,8 @@ void ingot_host_launch(IngotCall *call, IngotCpuKernel kernel, int64_t tasks, in
 void ingot_host_gemm(IngotCall *call, const IngotCpuGemm *gemm, IngotCpuEpilogue epilogue,
                      int num_buffers, int num_sizes, ...);
 void ingot_host_copy(IngotCall *call, char *to, const char *from, int64_t bytes);
+/// core/external.h describes the words.
+void ingot_host_external(IngotCall *call, const int64_t *words, size_t num_words);
 
 #pragma GCC visibility pop
 

@@ -7,7 +7,7 @@
 
 // The runtime must not depend on which DLPack header the compiling machine has.
 #define INGOT_NO_DLPACK_INCLUDE
-#include "ingot/ingot.h"
+#include "ingot/op.h"
 
 #define INGOT_EXPORT __attribute__((visibility("default")))
 

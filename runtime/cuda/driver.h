@@ -151,6 +151,8 @@ typedef struct {
   X(cuStreamSynchronize, , (CUstream))                                                             \
   X(cuStreamWaitEvent, , (CUstream, CUevent, unsigned))                                            \
   X(cuStreamIsCapturing, , (CUstream, int *))                                                      \
+  X(cuStreamBeginCapture, _v2, (CUstream, int))                                                    \
+  X(cuStreamEndCapture, , (CUstream, CUgraph *))                                                   \
   X(cuThreadExchangeStreamCaptureMode, , (int *))                                                  \
   X(cuEventCreate, , (CUevent *, unsigned))                                                        \
   X(cuEventDestroy, _v2, (CUevent))                                                                \

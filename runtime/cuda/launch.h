@@ -72,6 +72,8 @@ void ingot_cuda_pass_map(IngotCall *call, const IngotCudaMapFormat *format, cons
 void ingot_cuda_pass(IngotCall *call, int num_buffers, int num_sizes, ...);
 
 void ingot_cuda_copy(IngotCall *call, char *to, const char *from, int64_t bytes);
+/// core/external.h describes the words.
+void ingot_cuda_external(IngotCall *call, const int64_t *words, size_t num_words);
 
 #pragma GCC visibility pop
 

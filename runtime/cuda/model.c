@@ -1,6 +1,7 @@
 #include "cuda/model.h"
 
 #include "core/payload.h"
+#include "cuda/external.h"
 #include "cuda/tuner.h"
 
 #include <dlfcn.h>
@@ -160,6 +161,7 @@ static ingot_status load_contents(IngotCudaModel *model, ingot_error *error) {
   model->functions = calloc(ingot_cuda_num_functions + 1, sizeof *model->functions);
   if (!model->functions)
     return ingot_out_of_host_memory(error);
+  INGOT_TRY(ingot_cuda_load_op_kernels(model, error));
   if (ingot_cuda_tuner)
     INGOT_TRY(ingot_cuda_tuner->open(model, error));
   for (size_t i = 0; i < ingot_cuda_num_functions && !ingot_cuda_tuner; ++i)
@@ -187,6 +189,7 @@ void ingot_cuda_unload(ingot_model *common) {
   if (model->functions && ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
     for (size_t i = 0; i < ingot_cuda_num_functions; ++i)
       ingot_cuda_unload_function(model, i);
+    ingot_cuda_unload_op_kernels(model);
     ingot_cuda_leave(model, &scope, INGOT_OK);
   }
   if (model->lazy)

@@ -21,6 +21,7 @@ typedef struct {
   int processors;
   bool can_overlap; ///< The kernels were compiled for programmatic dependent launch.
   IngotCudaLoadedFunction *functions; ///< Those of other variants stay NULL.
+  CUmodule *op_modules;               ///< The kernels of custom operators, and then NULL.
   struct IngotLazy *lazy;             ///< The tuner's.
 } IngotCudaModel;
 

@@ -1,6 +1,6 @@
 // Hands recorded steps to the driver.
 
-#include "cuda/recording.h"
+#include "cuda/external.h"
 
 ingot_status ingot_cuda_blame(const IngotCudaStep *step, ingot_status status, ingot_error *error) {
   if (status != INGOT_OK && step->kernel)
@@ -85,6 +85,8 @@ ingot_status ingot_cuda_describe(const IngotCudaModel *model, const IngotCudaRec
 static ingot_status launch_step(const IngotCudaModel *model, const IngotCudaRecording *recording,
                                 size_t index, bool overlap, CUstream stream, ingot_error *error) {
   const IngotCudaStep *step = &recording->steps[index];
+  if (step->external)
+    return ingot_cuda_launch_external(model, recording, index, stream, error);
   if (!step->kernel) {
     const IngotCudaWord *words = &recording->words[step->first_word];
     INGOT_CUDA_TRY(model, error, cuMemcpyDtoDAsync, words[0].address, words[1].address,

@@ -40,8 +40,6 @@ long mockLiveObjects();
 #define MOCK_DECLARE(name, version, parameters) CUresult name##version parameters;
 INGOT_CUDA_FUNCTIONS(MOCK_DECLARE)
 #undef MOCK_DECLARE
-CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
 // NOLINTEND
 }
 

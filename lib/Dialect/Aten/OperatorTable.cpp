@@ -156,9 +156,22 @@ const Table &table() {
   return instance;
 }
 
+StringMap<Operator> &declared() {
+  static StringMap<Operator> rows;
+  return rows;
+}
+
 } // namespace
 
-const Operator *lookupOperator(StringRef name) { return table().byName.lookup(name); }
+const Operator *lookupOperator(StringRef name) {
+  const auto found = declared().find(name);
+  return found == declared().end() ? table().byName.lookup(name) : &found->second;
+}
+
+const Operator &declareOperator(Schema schema) {
+  Operator &row = declared()[schema.name];
+  return row = {std::move(schema), kDeclaredFamily};
+}
 
 ArrayRef<const Operator *> lookupOverloads(StringRef baseName) {
   auto found = table().byBaseName.find(baseName);

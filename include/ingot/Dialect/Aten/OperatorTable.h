@@ -103,6 +103,12 @@ llvm::ArrayRef<const Operator *> lookupOverloads(llvm::StringRef baseName);
 /// Every row, derived ones included, sorted by name.
 llvm::ArrayRef<const Operator *> allOperators();
 
+/// The family of the rows that `declareOperator` adds.
+constexpr llvm::StringLiteral kDeclaredFamily = "Declared";
+
+/// Adds a row that `lookupOperator` alone finds, in place of any that was declared by that name.
+const Operator &declareOperator(Schema schema);
+
 } // namespace ingot::aten
 
 #endif
