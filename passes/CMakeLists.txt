@@ -1,3 +1,4 @@
-ingot_library(IngotPipeline SOURCES Pipeline.cpp
+ingot_library(IngotPipeline
+  SOURCES Pipeline.cpp
   DEPENDS IngotFunctionalize IngotDecompose IngotSimplify IngotPartition IngotSchedule
-    IngotPlanPasses IngotQuantize)
+  IngotPlanPasses IngotQuantize IngotExternal)

@@ -2,6 +2,7 @@
 
 #include "ingot/Dialect/Aten/Aten.h"
 #include "ingot/Passes/Decompose.h"
+#include "ingot/Passes/External.h"
 #include "ingot/Passes/Functionalize.h"
 #include "ingot/Passes/Partition.h"
 #include "ingot/Passes/Plan.h"
@@ -16,10 +17,12 @@ using namespace mlir;
 namespace ingot {
 
 void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createPurifyDeclared());
   if (options.functionalize)
     passes.addPass(createFunctionalizePass());
   else
     passes.addPass(createOrderWritesPass({options.dce, options.cse}));
+  passes.addPass(createLowerDeclared());
   passes.addPass(createDecompose());
   passes.addPass(createSimplify());
 }
@@ -69,6 +72,7 @@ void registerDialects(DialectRegistry &registry) {
 
 void registerPasses() {
   registerFunctionalizePasses();
+  registerExternalPasses();
   registerDecomposePasses();
   registerSimplifyPasses();
   registerQuantizePasses();

@@ -104,6 +104,8 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
 
   // A result that is None or a number keeps its place with an empty tensor.
   auto results = resultsOf(node);
+  if (call->op->schema.results.empty())
+    results.clear();
   SmallVector<mlir::Type> types;
   for (auto [tag, result] : results)
     types.push_back(tag == "as_tensor" ? readType(result) : denseType({0}, DType::F32));
@@ -125,7 +127,7 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
 
   if (call->op->role == Role::View && name.split('.').first.ends_with("_"))
     return importRebinding(node, arguments[0].item, created->getResult(0));
-  if (call->op->trait == aten::Trait::UpdatesRunningStats)
+  if (call->op->role == Role::Functional)
     return;
   for (auto [target, result] : zip(created.getWrittenTensors(), created.getResults())) {
     if (!persistent.contains(target))
@@ -219,7 +221,8 @@ void GraphImporter::applyAutocast(BoundCall &call, aten::TensorType result) {
                                           "scaled_dot_product_attention",
                                           "tensordot"};
   const Operator &op = *call.op;
-  if (op.role != Role::Functional || op.schema.positionOf("dtype"))
+  if (op.role != Role::Functional || op.schema.positionOf("dtype") ||
+      op.family == aten::kDeclaredFamily)
     return;
   StringRef name = op.schema.baseName();
   DType dtype = result.getDType();

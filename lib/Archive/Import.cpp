@@ -178,7 +178,9 @@ void GraphImporter::refuse(const Twine &message, StringRef note) {
 }
 
 void GraphImporter::refuseOperator() {
-  refuse(operatorName() + " is not supported", "`ingot ops` lists the operators that are");
+  refuse(
+      operatorName() + " is not supported",
+      "`ingot ops` lists the operators that are; docs/custom-ops.md shows how to supply your own");
 }
 
 void GraphImporter::reportDamage(const Twine &cause) {

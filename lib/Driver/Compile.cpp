@@ -1,6 +1,7 @@
 #include "ingot/Driver/Compile.h"
 
 #include "Constants.h"
+#include "CustomOps.h"
 #include "Tuning.h"
 
 #include "ingot/Archive/Import.h"
@@ -47,6 +48,10 @@ public:
     if (!options.tuning.empty())
       if (Error error = Tuning::read(options.tuning).moveInto(tuning))
         return error;
+    if (!options.customOps.empty())
+      if (Error error = CustomOps::read(options.customOps, variants.front().target.isGpu())
+                            .moveInto(customOps))
+        return error;
     for (const EntrySource &source : options.entries)
       if (Error error = archive::Archive::open(source.path).moveInto(archives.emplace_back()))
         return error;
@@ -66,7 +71,12 @@ public:
         nameFoldedContents(variant);
       modules.push_back(*variant.module);
     }
-    return writeLibrary(modules, weights, options.output, options.jobs);
+    UserCode user;
+    if (customOps)
+      if (Error error = customOps->build(llvm::map_to_vector(modules, Target::of), options.jobs)
+                            .moveInto(user))
+        return error;
+    return writeLibrary(modules, weights, options.output, options.jobs, user);
   }
 
   Error print(Stage stage, raw_ostream &os) {
@@ -134,6 +144,8 @@ private:
     ModuleOp module = *variant.module;
     if (options.pipeline.numerics == Numerics::Eager)
       module->setAttr(prim::kEagerAttribute, UnitAttr::get(&context));
+    if (customOps)
+      customOps->annotate(module);
     if (options.pipeline.precision == Precision::TF32)
       module->setAttr(cuda::kTf32Attribute, UnitAttr::get(&context));
     if (Error error = runPasses(module, [&](OpPassManager &passes) {
@@ -195,6 +207,7 @@ private:
 
   const CompileOptions &options;
   std::optional<Tuning> tuning;
+  std::optional<CustomOps> customOps;
   std::vector<std::unique_ptr<archive::Archive>> archives;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::deque<Variant> variants;

@@ -99,10 +99,12 @@ static llvm::Error addImages(const shim::Library &library, size_t variant, unsig
 }
 
 llvm::Error writeLibrary(ArrayRef<ModuleOp> modules, const WeightSource &weights, StringRef path,
-                         unsigned jobs) {
+                         unsigned jobs, const UserCode &user) {
   const shim::Library library(modules, shim::modelName(path));
   LinkInputs inputs;
   inputs.bytesOf = weights;
+  inputs.objects = user.objects;
+  inputs.flags = user.flags;
   for (auto [variant, module] : llvm::enumerate(modules))
     if (llvm::Error error = library.isCuda()
                                 ? addImages(library, variant, jobs, inputs.images)

@@ -4,6 +4,7 @@
 #define INGOT_LIB_DRIVER_LOWERING_H
 
 #include "ingot/Link/Link.h"
+#include "ingot/Link/UserCode.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -20,7 +21,7 @@ std::vector<cuda::KernelSource> emitCuda(mlir::ModuleOp module);
 
 /// Compiles the kernels of planned modules, one for each target, and links the library.
 llvm::Error writeLibrary(llvm::ArrayRef<mlir::ModuleOp> modules, const WeightSource &weights,
-                         llvm::StringRef path, unsigned jobs);
+                         llvm::StringRef path, unsigned jobs, const UserCode &user = {});
 
 } // namespace ingot
 

@@ -21,9 +21,11 @@ namespace {
 
 /// What the shim needs, at the paths that it expects.
 constexpr StringLiteral kArchive = "libIngotRuntime.a";
-constexpr StringLiteral kRuntimeFiles[] = {kArchive,       "ingot/ingot.h", "core/shim.h",
-                                           "core/host.h",  "cpu/cpu.h",     "cuda/launch.h",
-                                           "cuda/driver.h"};
+constexpr StringLiteral kRuntimeFiles[] = {kArchive,        "ingot/ingot.h", "core/shim.h",
+                                           "core/host.h",   "cpu/cpu.h",     "cuda/launch.h",
+                                           "cuda/driver.h", "ingot/op.h"};
+
+} // namespace
 
 StringRef embedded(StringRef path) {
   for (const EmbeddedFile *file = ingotRuntimeFiles; file->name; ++file)
@@ -83,12 +85,10 @@ Error run(ArrayRef<std::string> command, const std::string &logPath) {
                                            "\n" + StringRef(log).take_front(4000).rtrim());
 }
 
-} // namespace
-
 StringRef interfaceHeader() { return embedded("ingot.h"); }
 
 Expected<std::string> compileAndLink(StringRef shim, ArrayRef<std::string> objects,
-                                     StringRef soname) {
+                                     ArrayRef<std::string> flags, StringRef soname) {
   Expected<std::string> compiler = findCompiler();
   if (!compiler)
     return compiler.takeError();
@@ -132,6 +132,7 @@ Expected<std::string> compileAndLink(StringRef shim, ArrayRef<std::string> objec
                             inFolder(kArchive), "-Xlinker", "--soname=" + soname.str(),
                             "-Wl,--build-id=none,--no-undefined,--as-needed",
                             "-Wl,-z,noexecstack,-z,relro,-z,now", "-lm", "-ldl", "-pthread"});
+  append_range(command, flags);
   if (Error error = run(command, inFolder("log")))
     return error;
   return readFile(inFolder("code.so"));

@@ -23,7 +23,8 @@ Error linkLibrary(const shim::Library &library, const LinkInputs &inputs, String
   Expected<std::string> shim = shim::printShim(library);
   if (!shim)
     return shim.takeError();
-  Expected<std::string> code = compileAndLink(*shim, inputs.objects, sys::path::filename(path));
+  Expected<std::string> code =
+      compileAndLink(*shim, inputs.objects, inputs.flags, sys::path::filename(path));
   if (!code)
     return code.takeError();
   if (Error error = writeWithPayload(*code, library, inputs, file))

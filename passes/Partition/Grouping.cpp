@@ -29,6 +29,8 @@ public:
     for (const Read &read : storage.readsOf(op, std::nullopt))
       if (Group *group = groupOf.lookup(read.tensor.getDefiningOp()))
         producers.insert(group);
+    if (isOpaque(op))
+      return addOpaque(op, std::move(producers));
     auto latestFirst = llvm::to_vector(producers);
     llvm::sort(latestFirst, [](Group *a, Group *b) { return a->place > b->place; });
 
@@ -60,6 +62,15 @@ public:
   std::vector<std::unique_ptr<Group>> order;
 
 private:
+  /// These keep their order, which for collectives all ranks must agree on.
+  void addOpaque(Operation *op, SetVector<Group *> producers) {
+    if (lastOpaque)
+      producers.insert(lastOpaque);
+    Group group{Kind::Pointwise, {0}, {}, false, std::move(producers), order.size()};
+    group.members[op] = {};
+    groupOf[op] = lastOpaque = order.emplace_back(std::make_unique<Group>(std::move(group))).get();
+  }
+
   /// Whether threads should share each row, rather than each loop over rows of its own.
   bool reducesRows(ReduceOp reduce) const {
     Expr rows = elementsOf(reduce), columns = shapeOf(reduce.getSource()).back();
@@ -199,7 +210,7 @@ private:
     // An epilogue could change the schedule of a product, and so the order of its sums.
     if (group.kind == Kind::Gemm && followsEager(op))
       return false;
-    if (isa<AssertOp>(op) ||
+    if (isa<AssertOp>(op) || isOpaque(group.members.front().first) ||
         storage.isConstant(op) != storage.isConstant(group.members.front().first))
       return false;
     std::optional<std::pair<Span, bool>> placement;
@@ -262,6 +273,7 @@ private:
   bool fuse;
   size_t sealed = 0; ///< The groups up to the last ordered write, which nothing more may join
   DenseMap<Operation *, Group *> groupOf;
+  Group *lastOpaque = nullptr;
 };
 
 } // namespace
@@ -270,7 +282,7 @@ std::vector<std::unique_ptr<Group>> formGroups(Block &body, const Storage &stora
                                                bool fuse) {
   Grouper grouper(storage, target, fuse);
   for (Operation &op : body)
-    if (isa<AssertOp>(op) ||
+    if (isa<AssertOp>(op) || isOpaque(&op) ||
         (op.getNumResults() == 1 && !isa<ReadOp, EmptyOp>(op) && storage.isStored(op.getResult(0))))
       grouper.add(&op);
   return std::move(grouper.order);

@@ -48,7 +48,10 @@ public:
     for (OpOperand *exit : exits)
       ++exitCounts[lookThroughReshapes(exit->get())];
     for (auto [group, content] : llvm::zip(groups, contents))
-      outline(*group, content);
+      if (Operation *first = group->members.front().first; isOpaque(first))
+        keep(first);
+      else
+        outline(*group, content);
 
     for (OpOperand *exit : exits) {
       Value base = lookThroughReshapes(exit->get());
@@ -72,6 +75,10 @@ private:
   Contents contentsOf(const Group &group) {
     // Operands first and not in program order, so that like layers give equal kernels.
     Contents contents;
+    if (Operation *first = group.members.front().first; isOpaque(first)) {
+      needed.insert_range(llvm::map_range(first->getOperands(), lookThroughReshapes));
+      return contents;
+    }
     std::function<void(Operation *)> add = [&](Operation *op) {
       if (contents.ops.contains(op))
         return;
@@ -96,6 +103,13 @@ private:
     return Tensor(at, outlined.lookupOrDefault(lookThroughReshapes(value)))
         .reshape(shapeOf(value))
         .value();
+  }
+
+  void keep(Operation *op) {
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return inMemory(v); });
+    Operation *copy = builder.clone(*op);
+    copy->setOperands(operands);
+    outlined.map(op->getResults(), copy->getResults());
   }
 
   void outline(const Group &group, const Contents &contents) {

@@ -55,7 +55,7 @@ struct Cost {
 
 void forEachDirectRead(Operation *op, std::optional<sym::Expr> position,
                        function_ref<void(Value, std::optional<sym::Expr>)> visit) {
-  if (!position || isProduct(op) || isAttention(op) || isa<ScanOp>(op)) {
+  if (!position || isProduct(op) || isOpaque(op) || isAttention(op) || isa<ScanOp>(op)) {
     for (Value operand : op->getOperands())
       visit(operand, std::nullopt);
   } else if (auto view = dyn_cast<ViewOp>(op)) {
@@ -133,8 +133,8 @@ void Storage::require(Value value) { stored.insert(lookThroughReshapes(value)); 
 void Storage::requireOperands(Operation *op, Target target) {
   if (auto unpack = dyn_cast<UnpackOp>(op))
     return require(unpack.getWords());
-  if (op->getNumResults() == 1 && !isRecomputable(op))
-    stored.insert(op->getResult(0));
+  if (!isRecomputable(op))
+    stored.insert_range(op->getResults());
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
     require(grouped.getEnds());
   AttentionOperands attention = isAttention(op) ? attentionOperands(op) : AttentionOperands();
@@ -153,7 +153,7 @@ void Storage::requireOperands(Operation *op, Target target) {
     }
   } else if (isa<ScatterOp, WriteOp, KeepOp>(op)) {
     require(op->getOperand(0));
-  } else if (isa<ConvOp>(op) || op->hasTrait<OpTrait::IsTerminator>()) {
+  } else if (isa<ConvOp>(op) || isOpaque(op) || op->hasTrait<OpTrait::IsTerminator>()) {
     for (Value operand : op->getOperands())
       require(operand);
   }

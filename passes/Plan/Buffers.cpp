@@ -1,6 +1,7 @@
 #include "Buffers.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/External.h"
 
 using namespace mlir;
 using ingot::prim::lookThroughReshapes;
@@ -16,16 +17,16 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
     } else if (!isa<prim::ViewOp>(op)) {
       for (Value operand : op.getOperands()) {
         size_t &last = lastUse[lookThroughReshapes(operand)];
-        last = std::max(last, isa<kernel::CallOp>(op) ? time : kAtExit);
+        last = std::max(last, isa<kernel::CallOp, prim::ExternOp>(op) ? time : kAtExit);
       }
     }
   }
   for (auto [time, op] : llvm::enumerate(body)) {
-    auto call = dyn_cast<kernel::CallOp>(op);
-    if (!call)
+    auto updates = op.getAttrOfType<DenseI64ArrayAttr>("updates");
+    if (!updates)
       continue;
-    auto inputs = llvm::map_to_vector(call.getInputs(), lookThroughReshapes);
-    for (auto [result, input] : llvm::zip(call.getResults(), call.getUpdates()))
+    auto inputs = llvm::map_to_vector(op.getOperands(), lookThroughReshapes);
+    for (auto [result, input] : llvm::zip(op.getResults(), updates.asArrayRef()))
       if (input >= 0 && lastUse[inputs[input]] == time && llvm::count(inputs, inputs[input]) == 1)
         successor[inputs[input]] = result;
   }
@@ -40,7 +41,7 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
         homes[link] = write.getTarget();
   }
   for (auto [time, op] : llvm::enumerate(body))
-    if (isa<kernel::CallOp, prim::EmptyOp>(op))
+    if (isa<kernel::CallOp, prim::ExternOp, prim::EmptyOp>(op))
       for (Value result : op.getResults())
         if (!homes.contains(result))
           place(result, time);

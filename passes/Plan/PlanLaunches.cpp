@@ -1,5 +1,6 @@
 #include "Buffers.h"
 
+#include "ingot/Dialect/Plan/External.h"
 #include "ingot/Passes/Plan.h"
 #include "ingot/Target/CUDA/Emit.h"
 
@@ -32,8 +33,12 @@ public:
                                        function->getAttrOfType<StringAttr>("ingot.calling"));
     b.setInsertionPointToEnd(entry.getBody());
     declareSignature();
-    for (auto call : function.getOps<kernel::CallOp>())
-      launch(call);
+    for (Operation &op : function.front()) {
+      if (auto call = dyn_cast<kernel::CallOp>(op))
+        launch(call);
+      else if (auto external = dyn_cast<prim::ExternOp>(op))
+        plan::createExtern(b, external, prepareBuffers(external, external.getUpdates()));
+    }
     deliverResults();
   }
 
@@ -75,16 +80,22 @@ private:
       plan::CopyOp::create(b, from, to, bytesOf(tensor));
   }
 
-  void launch(kernel::CallOp call) {
-    b.setLoc(call.getLoc());
+  /// Those of the operands, and then of the results that update none.
+  SmallVector<Value> prepareBuffers(Operation *call, ArrayRef<int64_t> updates) {
+    b.setLoc(call->getLoc());
     auto arguments = llvm::map_to_vector(call->getOperands(), [&](Value v) { return bufferOf(v); });
-    for (auto [result, input] : llvm::zip(call.getResults(), call.getUpdates())) {
+    for (auto [result, input] : llvm::zip(call->getResults(), updates)) {
       Value buffer = bufferOf(result);
       if (input < 0)
         arguments.push_back(buffer);
       else
         copy(std::exchange(arguments[input], buffer), buffer, result);
     }
+    return arguments;
+  }
+
+  void launch(kernel::CallOp call) {
+    SmallVector<Value> arguments = prepareBuffers(call, call.getUpdates());
     if (call.getFaults())
       arguments.push_back(plan::FaultOp::create(b));
 

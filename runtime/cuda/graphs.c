@@ -1,5 +1,7 @@
 #include "cuda/graphs.h"
 
+#include "cuda/external.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,10 +86,9 @@ static ingot_status add_node(const IngotCudaModel *model, IngotCudaGraph *graph,
   return INGOT_OK;
 }
 
-ingot_status ingot_cuda_build_graph(const IngotCudaModel *model, IngotCudaGraph *graph,
-                                    const IngotCudaRecording *recording, bool overlap,
-                                    ingot_error *error) {
-  ingot_cuda_clear_graph(model, graph);
+static ingot_status add_nodes(const IngotCudaModel *model, IngotCudaGraph *graph,
+                              const IngotCudaRecording *recording, bool overlap,
+                              ingot_error *error) {
   graph->nodes = (CUgraphNode *)calloc(recording->num_steps, sizeof *graph->nodes);
   if (!graph->nodes)
     return ingot_out_of_host_memory(error);
@@ -97,6 +98,16 @@ ingot_status ingot_cuda_build_graph(const IngotCudaModel *model, IngotCudaGraph 
     const ingot_status status = add_node(model, graph, recording, i, overlap, error);
     INGOT_TRY(ingot_cuda_blame(&recording->steps[i], status, error));
   }
+  return INGOT_OK;
+}
+
+ingot_status ingot_cuda_build_graph(const IngotCudaModel *model, IngotCudaGraph *graph,
+                                    const IngotCudaRecording *recording, bool overlap,
+                                    ingot_error *error) {
+  ingot_cuda_clear_graph(model, graph);
+  INGOT_TRY(ingot_cuda_has_external(recording)
+                ? ingot_cuda_capture_graph(model, recording, overlap, &graph->graph, error)
+                : add_nodes(model, graph, recording, overlap, error));
   INGOT_CUDA_TRY(model, error, cuGraphInstantiateWithFlags, &graph->executable, graph->graph, 0);
   return INGOT_OK;
 }
@@ -146,7 +157,7 @@ static IngotCudaGraph *choose_slot(IngotCudaGraphs *graphs, const IngotCall *cal
 
 static ingot_status adopt(const IngotCudaModel *model, IngotCudaGraph *graph, const IngotCall *call,
                           const IngotCudaRecording *recording, bool overlap) {
-  const bool patched = graph->entry == call->entry &&
+  const bool patched = graph->entry == call->entry && graph->nodes &&
                        ingot_cuda_same_kernels(&graph->recording, recording) &&
                        patch(model, graph, recording);
   if (!patched) {

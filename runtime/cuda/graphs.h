@@ -16,8 +16,8 @@ typedef struct {
   char *workspace;
 
   IngotCudaRecording recording;
-  CUgraph graph; ///< Kept because updates name its nodes.
-  CUgraphNode *nodes;
+  CUgraph graph;      ///< Kept because updates name its nodes.
+  CUgraphNode *nodes; ///< NULL for a captured graph, which is never patched.
   CUgraphExec executable;
   uint64_t last_use;
 } IngotCudaGraph;

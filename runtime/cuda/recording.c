@@ -128,6 +128,13 @@ void ingot_cuda_copy(IngotCall *call, char *to, const char *from, int64_t bytes)
   }
 }
 
+void ingot_cuda_external(IngotCall *call, const int64_t *words, size_t num_words) {
+  add_step(call, (IngotCudaStep){.external = true});
+  IngotCudaWord *kept = add_words(call, num_words);
+  if (kept)
+    memcpy(kept, words, num_words * sizeof *words);
+}
+
 ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call, const int *selection,
                                IngotCudaRecording *recording) {
   Recorder recorder = {
@@ -161,7 +168,7 @@ bool ingot_cuda_same_kernels(const IngotCudaRecording *a, const IngotCudaRecordi
   if (a->num_steps != b->num_steps)
     return false;
   for (size_t i = 0; i < a->num_steps; ++i)
-    if (a->steps[i].kernel != b->steps[i].kernel)
+    if (a->steps[i].kernel != b->steps[i].kernel || a->steps[i].external != b->steps[i].external)
       return false;
   return true;
 }

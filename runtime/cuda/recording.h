@@ -18,6 +18,7 @@ typedef union {
 typedef struct {
   const IngotCudaKernel *kernel;
   unsigned grid[3];
+  bool external; ///< Neither of those, but a call whose words core/external.h describes.
   size_t first_word, num_words;
 } IngotCudaStep;
 

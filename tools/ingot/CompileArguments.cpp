@@ -52,6 +52,7 @@ void CompileArguments::declare(CLI::App &command) {
       ->check(
           CLI::IsMember(std::vector<std::string>(kEncodingNames.begin(), kEncodingNames.end())));
   command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
+  command.add_option("--custom-ops", customOps, "Link in the operators that this file declares");
   command.add_flag("--no-fuse", noFuse, "Give every operation a kernel of its own");
   command.add_flag("--no-functionalize", noFunctionalize,
                    "Keep each mutation in its place, and all dead and repeated operators");
@@ -78,6 +79,7 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   options.pipeline.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
   options.pipeline.quantize = parseEncoding(quantize);
   options.tuning = tuning;
+  options.customOps = customOps;
   options.note = note;
   options.jobs = jobs;
   options.target = target;

@@ -11,7 +11,7 @@ namespace ingot::cli {
 
 struct CompileArguments {
   std::vector<std::string> archives;
-  std::string target, precision, quantize, tuning;
+  std::string target, precision, quantize, tuning, customOps;
   bool noFuse = false;
   std::string numerics;
   bool noFunctionalize = false, dce = false, cse = false;

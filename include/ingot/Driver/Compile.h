@@ -27,8 +27,9 @@ struct CompileOptions {
   /// The library's path. Its stem, less "lib", names the model and the header beside it.
   std::string output;
   PipelineOptions pipeline;
-  std::string tuning; ///< The path of a tuning file, if any
-  bool lazy = false;  ///< Embed kernel sources, to be compiled and tuned at the first call
+  std::string tuning;    ///< The path of a tuning file, if any
+  std::string customOps; ///< The path of a custom-operator file, if any
+  bool lazy = false;     ///< Embed kernel sources, to be compiled and tuned at the first call
   /// Told of things that are not errors, but that the user should know.
   std::function<void(const llvm::Twine &)> note = [](const llvm::Twine &) {};
   unsigned jobs = 0; ///< 0 uses every core

@@ -10,6 +10,7 @@ namespace ingot {
 struct LinkInputs {
   /// For a CPU: the contents of position-independent object files that define the kernels.
   std::vector<std::string> objects;
+  std::vector<std::string> flags; ///< For the linker, after all else
   /// For a GPU: the cubin of each of the library's functions. A lazy library has their sources
   /// instead, and then the lists that runtime/lazy/compile.c reads.
   std::vector<std::string> images;

@@ -1,5 +1,7 @@
 #include "ingot/Dialect/Plan/Plan.h"
 
+#include "ingot/Dialect/Plan/External.h"
+
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringExtras.h"
@@ -34,6 +36,7 @@ void PlanDialect::initialize() {
 #define GET_OP_LIST
 #include "ingot/Dialect/Plan/PlanOps.cpp.inc"
       >();
+  addOperations<ExternOp>();
 }
 
 LogicalResult GridAttr::verify(function_ref<InFlightDiagnostic()> emitError,

@@ -1,6 +1,7 @@
 #include "ingot/Dialect/Prim/Access.h"
 
 #include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Dialect/Prim/External.h"
 #include "ingot/Dialect/Prim/Quantized.h"
 
 using namespace mlir;
@@ -55,7 +56,7 @@ sym::Shape productDomain(Operation *product) {
 }
 
 bool isFoldable(Operation *op) {
-  if (op->getNumResults() != 1 || isAttention(op) ||
+  if (op->getNumResults() != 1 || isOpaque(op) || isAttention(op) ||
       isa<EmptyOp, UnpackOp, GatherOp, ScatterOp, GroupedMatmulOp, ConvOp>(op))
     return false;
   sym::Shape exprs(shapeOf(op->getResult(0)));

@@ -1,6 +1,6 @@
 ingot_library(IngotPrim
   SOURCES Access.cpp Attention.cpp Convolution.cpp Dialect.cpp Tensor.cpp Verify.cpp Effects.cpp
-  Quantized.cpp
+  Quantized.cpp External.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td PrimDialect.h.inc -gen-dialect-decls
   PrimDialect.cpp.inc -gen-dialect-defs PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc
@@ -13,3 +13,5 @@ ingot_tablegen(IngotPrim ingot/Dialect/Prim/Quantized.td Quantized.h.inc -gen-op
   Quantized.cpp.inc -gen-op-defs)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/Attention.td Attention.h.inc -gen-op-decls
   Attention.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/External.td External.h.inc -gen-op-decls
+  External.cpp.inc -gen-op-defs)

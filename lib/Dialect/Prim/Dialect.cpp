@@ -4,6 +4,7 @@
 #include "ingot/Dialect/Prim/Quantized.h"
 
 #include "ingot/Dialect/Prim/Effects.h"
+#include "ingot/Dialect/Prim/External.h"
 
 #include "ingot/Dialect/Prim/Attention.h"
 
@@ -33,6 +34,7 @@ void PrimDialect::initialize() {
       >();
   addOperations<StoreOp, KeepOp>();
   addOperations<AttentionStatisticsOp, AttentionGradientOp>();
+  addOperations<ExternOp>();
 }
 
 sym::Shape axisVariables(ArrayRef<sym::Expr> shape) {

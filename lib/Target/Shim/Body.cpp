@@ -1,5 +1,6 @@
 // Prints the function that issues an entry's launches.
 
+#include "External.h"
 #include "Printers.h"
 
 #include "ingot/Support/Encoding.h"
@@ -41,8 +42,9 @@ public:
 
   void print(raw_ostream &os) {
     for (Operation &op : *entry.getBody())
-      llvm::TypeSwitch<Operation *>(&op).Case<plan::LaunchOp, plan::GemmOp, plan::CopyOp>(
-          [&](auto work) { print(work); });
+      llvm::TypeSwitch<Operation *>(&op)
+          .Case<plan::LaunchOp, plan::GemmOp, plan::CopyOp, plan::ExternOp>(
+              [&](auto work) { print(work); });
     for (auto [index, symbol] : llvm::enumerate(symbolsOf(entry)))
       os << formatv("  const int64_t {0} = call->symbols[{1}];\n", spell(symbol->self), index);
     os << "  char *const weights = call->weights, *const state = call->state;\n"
@@ -212,6 +214,12 @@ private:
     heading("copy");
     call(library.isCuda() ? "ingot_cuda_copy" : "ingot_host_copy",
          {address(copy.getTarget()), address(copy.getSource()), size(copy.getBytes())});
+  }
+
+  void print(plan::ExternOp external) {
+    statements += printExternal(
+        external, library.isCuda(), [&](Value buffer) { return address(buffer); },
+        [&](sym::Expr expr) { return size(expr); });
   }
 
   const Library &library;

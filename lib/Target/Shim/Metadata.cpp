@@ -2,6 +2,7 @@
 
 #include "Printers.h"
 
+#include "ingot/Dialect/Plan/External.h"
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/Sequence.h"
@@ -157,6 +158,8 @@ private:
         print(launch.getLabel(), launch.getKind(), launch.getKernel());
       else if (auto gemm = dyn_cast<plan::GemmOp>(op))
         print(gemm.getLabel(), "gemm", gemm.getEpilogue());
+      else if (auto external = dyn_cast<plan::ExternOp>(op))
+        print(external.getLabel(), "external", external.getCallee());
       else if (isa<plan::CopyOp>(op))
         print("copy", "copy", nullptr);
     }

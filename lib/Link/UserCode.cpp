@@ -1,0 +1,82 @@
+#include "ingot/Link/UserCode.h"
+
+#include "Steps.h"
+
+#include "ingot/Support/Error.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+using namespace llvm;
+
+namespace ingot {
+
+/// The prerequisites of a Make rule.
+static std::vector<std::string> parseRule(StringRef rule) {
+  std::vector<std::string> paths(1);
+  for (StringRef rest = rule.split(": ").second; !rest.empty(); rest = rest.drop_front()) {
+    if (rest.starts_with("\\ ") || rest.starts_with("\\#") || rest.starts_with("$$"))
+      paths.back() += (rest = rest.drop_front()).front();
+    else if (isSpace(rest.front()) || rest.starts_with("\\\n"))
+      paths.emplace_back();
+    else
+      paths.back() += rest.front();
+  }
+  std::erase(paths, "");
+  return paths;
+}
+
+/// Compiles the file at `path` or, without one, `text`.
+static Error compile(UserCode &code, std::string path, StringRef text,
+                     ArrayRef<std::string> flags) {
+  Expected<std::string> compiler = findCompiler();
+  if (!compiler)
+    return compiler.takeError();
+  SmallString<128> temporary;
+  if (const std::error_code error = sys::fs::createUniqueDirectory("ingot", temporary))
+    return makeError(Fault::Environment,
+                     "cannot make a temporary folder (see TMPDIR): " + error.message());
+  const std::string folder = temporary.str().str();
+  const scope_exit cleanUp([&] { std::ignore = sys::fs::remove_directories(folder); });
+  if (path.empty())
+    path = folder + "/generated.c";
+  for (auto [name, contents] : {std::pair("/generated.c", text),
+                                {"/ingot/ingot.h", embedded("ingot.h")},
+                                {"/ingot/op.h", embedded("op.h")}})
+    if (Error error = writeFile(folder + name, contents))
+      return error;
+
+  // __FILE__ must not make the library depend on where it was built.
+  std::vector<std::string> command = {*compiler, "-c", "-O2", "-fPIC", "-fvisibility=hidden"};
+  for (const StringRef prefix : {sys::path::parent_path(path), StringRef(folder)})
+    command.push_back("-ffile-prefix-map=" + prefix.str() + "=.");
+  append_range(command, flags);
+  command.insert(command.end(),
+                 {"-I", folder, "-MMD", "-MF", folder + "/rule", "-o", folder + "/code.o", path});
+  if (Error error = run(command, folder + "/log"))
+    return makeError(Fault::BadInput, toString(std::move(error)));
+  for (std::string &file : parseRule(expectedToOptional(readFile(folder + "/rule")).value_or("")))
+    if (!file.starts_with(folder))
+      code.files.push_back(std::move(file));
+  return readFile(folder + "/code.o").moveInto(code.objects.emplace_back());
+}
+
+Error addUserFile(UserCode &code, const std::string &path, ArrayRef<std::string> flags) {
+  const StringRef extension = sys::path::extension(path);
+  if (extension == ".o" || extension == ".a") {
+    code.files.push_back(path);
+    return readFile(path).moveInto(code.objects.emplace_back());
+  }
+  if (!is_contained({".c", ".cc", ".cpp", ".cxx", ".s", ".S"}, extension))
+    return makeError(
+        Fault::BadInput,
+        path + " is no C, C++, assembly, .o or .a file" +
+            (extension == ".cu" ? "; list it under \"kernels\", or compile it with nvcc" : ""));
+  return compile(code, path, "", flags);
+}
+
+Error addGeneratedC(UserCode &code, StringRef text) { return compile(code, "", text, {}); }
+
+} // namespace ingot
