@@ -101,6 +101,7 @@ Tensors groupNormBackward(Call &c) {
 }
 
 const Lowering kLowerings[] = {
+    {"detach_copy", [](Call &c) { return c.tensor(0); }},
     {"_softmax_backward_data", softmaxBackward},
     {"_log_softmax_backward_data", logSoftmaxBackward},
     {"native_dropout_backward", dropoutBackward},

@@ -1,0 +1,125 @@
+#include "OperatorGradients.h"
+#include "Training.h"
+
+#include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Prim/Detach.h"
+
+using namespace mlir;
+using namespace ingot::prim;
+
+namespace ingot {
+
+#define GEN_PASS_DEF_ATTACHGRADIENTS
+#include "ingot/Passes/Autodiff.h.inc"
+
+namespace autodiff {
+
+Tensor held(Tensor x) {
+  if (!isFloat(x.dtype()))
+    return x;
+  return x.wrap(DetachOp::create(x.getBuilder(), x.type(), x.value(), nullptr, false));
+}
+
+Tensor differentiatedLike(Tensor x, Tensor like) {
+  return x.wrap(DetachOp::create(x.getBuilder(), x.type(), x.value(), like.value(), false));
+}
+
+Tensor callOperator(StringRef name, Tensor x, ArrayRef<int64_t> before) {
+  ImplicitLocOpBuilder &builder = x.getBuilder();
+  auto arguments = llvm::map_to_vector(
+      before, [&](int64_t number) -> Attribute { return builder.getI64IntegerAttr(number); });
+  arguments.push_back(builder.getAttr<aten::OperandAttr>(0, false));
+  return x.wrap(
+      aten::CallOp::create(builder, x.type(), name, x.value(), builder.getArrayAttr(arguments))
+          ->getResult(0));
+}
+
+namespace {
+
+const OperatorGradient *findRule(StringRef name) {
+  static const auto byName = [] {
+    llvm::StringMap<const OperatorGradient *> map;
+    for (const OperatorGradient &rule : operatorGradients())
+      for (StringRef each : llvm::split(rule.names, ' '))
+        map[each] = &rule;
+    return map;
+  }();
+  const OperatorGradient *exact = byName.lookup(name);
+  return exact ? exact : byName.lookup(name.split('.').first);
+}
+
+/// Something of the shape of `result` that depends on every operand of `op`.
+Tensor dependOnOperands(Operation *op, Tensor result) {
+  Tensor total = full(result.getBuilder(), {}, result.dtype(), 0);
+  for (Value operand : op->getOperands()) {
+    Tensor x = result.wrap(operand);
+    total = total + reduce(Combiner::Sum, x.reshape(x.numel()).to(result.dtype()), {0});
+  }
+  return total;
+}
+
+/// Makes a call give the indices of its maxima too, which say where the gradient goes.
+aten::CallOp withIndices(aten::CallOp op) {
+  StringRef name = op.getOperator().schema.baseName();
+  if (!llvm::is_contained({"max_pool1d", "max_pool2d", "max_pool3d"}, name))
+    return op;
+  OpBuilder builder(op);
+  prim::TensorType type = typeOf(op->getResult(0));
+  auto wider =
+      aten::CallOp::create(builder, op.getLoc(), {type, type.with(DType::I64)},
+                           (name + "_with_indices.default").str(), op.getInputs(), op.getArgs());
+  op->replaceAllUsesWith(wider->getResults().take_front());
+  op.erase();
+  return wider;
+}
+
+LogicalResult attach(aten::CallOp op, const OperatorGradient &rule) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op->getNextNode());
+  Tensor result(builder, op->getResult(0));
+  auto uses = llvm::to_vector(llvm::make_pointer_range(result.value().getUses()));
+  if (!isFloat(result.dtype()) || result.numel() == 0 || uses.empty())
+    return success();
+
+  auto results = llvm::map_to_vector(op->getResults(), [&](Value value) {
+    return held(result.wrap(value)).to(computeType(dtypeOf(value)));
+  });
+  decompose::Call call(op, builder);
+  Tensor like = rule.like ? rule.like(call, results) : dependOnOperands(op, result);
+  if (call.refused())
+    return failure();
+  if (!like)
+    return success();
+  like =
+      like.numel() == result.numel() ? like.reshape(result.shape()) : like.expand(result.shape());
+  Value marked = DetachOp::create(builder, result.type(), result.value(),
+                                  like.to(result.dtype()).value(), !rule.like);
+  for (OpOperand *use : uses)
+    use->set(marked);
+  return success();
+}
+
+} // namespace
+} // namespace autodiff
+
+namespace {
+
+struct AttachGradients : impl::AttachGradientsBase<AttachGradients> {
+  void runOnOperation() override {
+    func::FuncOp function = autodiff::findTrained(getOperation());
+    if (!function)
+      return;
+    for (aten::CallOp op : llvm::to_vector(function.getOps<aten::CallOp>())) {
+      if (op.getCallee() == "detach_copy.default") {
+        ImplicitLocOpBuilder builder(op.getLoc(), op);
+        op->replaceAllUsesWith(ValueRange(autodiff::held({builder, op.getInputs()[0]}).value()));
+        op.erase();
+      } else if (const autodiff::OperatorGradient *rule = autodiff::findRule(op.getCallee())) {
+        if (failed(autodiff::attach(autodiff::withIndices(op), *rule)))
+          signalPassFailure();
+      }
+    }
+  }
+};
+
+} // namespace
+} // namespace ingot

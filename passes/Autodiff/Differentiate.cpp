@@ -1,0 +1,285 @@
+// Reverse-mode differentiation: walks a function backwards, and applies each operation's rule.
+
+#include "Step.h"
+#include "Training.h"
+
+#include "ingot/Dialect/Prim/Detach.h"
+#include "ingot/Dialect/Prim/Effects.h"
+#include "ingot/Support/Origin.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using ingot::sym::Expr;
+
+namespace ingot {
+
+#define GEN_PASS_DEF_PRUNEDETACHED
+#define GEN_PASS_DEF_DIFFERENTIATE
+#include "ingot/Passes/Autodiff.h.inc"
+
+namespace autodiff {
+
+/// The boxes side by side, if they tile the whole along one axis, as the parts of a split do.
+static Tensor tile(ArrayRef<Adjoint::Box> boxes, Sizes shape, size_t axis) {
+  SmallVector<Tensor> parts;
+  Expr next = 0;
+  while (parts.size() < boxes.size()) {
+    const auto *box = llvm::find_if(boxes, [&](const Adjoint::Box &candidate) {
+      return llvm::all_of(llvm::seq(shape.size()), [&](size_t i) {
+        return i == axis ? candidate.start[i] == next
+                         : candidate.start[i] == 0 && candidate.part.shape()[i] == shape[i];
+      });
+    });
+    if (box == boxes.end())
+      return {};
+    parts.push_back(box->part);
+    next = next + box->part.shape()[axis];
+  }
+  return next == shape[axis] ? concat(parts, static_cast<int64_t>(axis)) : Tensor();
+}
+
+Tensor Adjoint::total(TensorType type) {
+  auto add = [&](Tensor more) {
+    rowSums = {};
+    whole = whole ? whole + more : more;
+  };
+  for (size_t axis = 0; axis < type.getShape().size() && !boxes.empty(); ++axis) {
+    if (Tensor tiled = tile(boxes, type.getShape(), axis)) {
+      add(tiled);
+      boxes.clear();
+    }
+  }
+  for (const Box &box : std::exchange(boxes, {})) {
+    auto within = [&](Sizes at) {
+      sym::Shape indices(at);
+      for (auto [index, start] : llvm::zip(indices, box.start))
+        index = index - start;
+      return indices;
+    };
+    add(pad(box.part, type.getShape(), within, 0));
+  }
+  return whole;
+}
+
+void Step::give(unsigned index, Tensor gradient, Tensor itsRowSums) {
+  if (!needs(index))
+    return;
+  gradient = gradient.to(operand(index).dtype()).expand(operand(index).shape());
+  Adjoint &adjoint = adjoints.of[op->getOperand(index)];
+  adjoint.rowSums = adjoint.whole ? Tensor() : itsRowSums;
+  adjoint.whole = adjoint.whole ? adjoint.whole + gradient : gradient;
+}
+
+void Step::giveBox(unsigned index, Tensor part, Sizes start) {
+  if (part.shape() == operand(index).shape() && llvm::all_of(start, [](Expr i) { return i == 0; }))
+    give(index, part);
+  else if (needs(index))
+    adjoints.of[op->getOperand(index)].boxes.push_back(
+        {part.to(operand(index).dtype()), sym::Shape(start)});
+}
+
+void Step::replaceResult(Tensor equal) {
+  result.value().replaceAllUsesWith(equal.value());
+  result = result.wrap(equal.value());
+}
+
+namespace {
+
+bool isFloatTensor(Value value) {
+  auto type = dyn_cast<TensorType>(value.getType());
+  return type && isFloat(type.getDType());
+}
+
+/// The floats that depend on something that is trained. With `throughDetached`, it does not matter
+/// whether a gradient could flow back.
+DenseSet<Value> findActive(func::FuncOp function, bool throughDetached) {
+  DenseSet<Value> active;
+  SymbolTable symbols(function->getParentOp());
+  for (BlockArgument argument : function.getArguments())
+    if (function.getArgAttr(argument.getArgNumber(), kRequiresGradAttribute) &&
+        isFloatTensor(argument))
+      active.insert(argument);
+  for (Operation &op : function.front()) {
+    auto read = dyn_cast<ReadOp>(op);
+    ValueRange sources = op.getOperands().drop_front(isa<DetachOp>(op) && !throughDetached);
+    if (read ? symbols.lookup(read.getGlobal())->hasAttr(kTrainableAttribute)
+             : llvm::any_of(sources, [&](Value source) { return active.contains(source); }))
+      active.insert_range(llvm::make_filter_range(op.getResults(), isFloatTensor));
+  }
+  return active;
+}
+
+void removeDetach(DetachOp op) {
+  op.replaceAllUsesWith(op.getSource());
+  op.erase();
+}
+
+LogicalResult refuse(Operation *op) {
+  SmallVector<Origin> origins = getOrigins(op->getLoc());
+  StringRef name = origins.empty() ? op->getName().getStringRef() : origins.back().op;
+  name.consume_back(".default");
+  return emitError(op->getLoc()) << name << " has no gradient, so --train needs its inputs to be "
+                                 << "detached or frozen";
+}
+
+LogicalResult applyRule(Step &s) {
+  LogicalResult outcome = success();
+  llvm::TypeSwitch<Operation *>(s.op)
+      .Case<MapOp, PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, SoftmaxOp, NormOp, MatmulOp,
+            GroupedMatmulOp, ConvOp, AttentionOp>([&](auto op) { differentiate(op, s); })
+      .Case<CastOp, PackOp>([&](auto) { s.give(0, s.grad); })
+      .Case([&](ViewOp op) { differentiateView(s, op.getMap(), /*padded=*/false); })
+      .Case([&](StoreOp op) { differentiateWrite(s, op.getMap()); })
+      .Case([&](ScanOp op) { outcome = differentiate(op, s); })
+      .Case([&](DetachOp op) {
+        outcome = failure(op.getRefused());
+        s.give(1, s.grad);
+      })
+      .Default([&](Operation *) { outcome = failure(); });
+  return outcome;
+}
+
+class Differentiator {
+public:
+  explicit Differentiator(func::FuncOp function)
+      : function(function), terminator(function.front().getTerminator()),
+        builder(function.getLoc(), terminator),
+        adjoints{findActive(function, false), DenseMap<Value, Adjoint>()} {}
+
+  LogicalResult run(ArrayRef<unsigned> losses) {
+    auto forward = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
+    unsigned inputs = function.getNumArguments();
+    if (failed(seed(losses)))
+      return failure();
+    bool refused = false;
+    for (Operation *op : llvm::reverse(forward))
+      refused |= failed(visit(op));
+    for (unsigned i = 0; i < inputs; ++i)
+      returnGradientOf(function.getArgument(i));
+    for (auto global : function->getParentOfType<ModuleOp>().getOps<GlobalOp>())
+      returnGradientsOf(global);
+    for (auto op : llvm::make_early_inc_range(function.getOps<DetachOp>()))
+      removeDetach(op);
+    return failure(refused);
+  }
+
+private:
+  LogicalResult seed(ArrayRef<unsigned> losses) {
+    for (auto [index, output] : llvm::enumerate(terminator->getOperands())) {
+      if (!losses.empty() && !llvm::is_contained(losses, index))
+        continue;
+      if (!adjoints.active.contains(output)) {
+        if (losses.empty())
+          continue;
+        return emitError(function.getLoc()) << "--loss " << index << " names an output that "
+                                            << "depends on nothing that is trained";
+      }
+      unsigned position = function.getNumArguments();
+      DictionaryAttr attributes = builder.getDictionaryAttr(
+          {{kNameAttribute, builder.getStringAttr("grad_output_" + Twine(index))},
+           {kTangentAttribute, builder.getI64IntegerAttr(static_cast<int64_t>(index))}});
+      (void)function.insertArgument(position, output.getType(), attributes, function.getLoc());
+      Tensor tangent(builder, function.getArgument(position));
+      Tensor &whole = adjoints.of[output].whole;
+      whole = whole ? whole + tangent : tangent;
+    }
+    if (adjoints.of.empty())
+      return emitError(function.getLoc())
+             << "there is nothing to train: no output depends on a parameter or an input that "
+             << "requires a gradient (--input-grad asks for an input's)";
+    return success();
+  }
+
+  LogicalResult visit(Operation *op) {
+    builder.setLoc(op->getLoc());
+    for (Value result : op->getResults()) {
+      auto found = adjoints.of.find(result);
+      if (found == adjoints.of.end() || typeOf(result).getNumElements() == 0)
+        continue;
+      Tensor grad = found->second.total(typeOf(result));
+      if (auto read = dyn_cast<ReadOp>(op)) {
+        Tensor &sum = ofGlobals[read.getGlobal()];
+        sum = sum ? sum + grad : grad;
+        continue;
+      }
+      Step step(adjoints, {builder, result}, grad, found->second.rowSums);
+      if (failed(applyRule(step)))
+        return refuse(op);
+    }
+    return success();
+  }
+
+  void returnGradientOf(BlockArgument input) {
+    if (!adjoints.active.contains(input))
+      return;
+    builder.setLoc(input.getLoc());
+    unsigned index = input.getArgNumber();
+    Tensor gradient = adjoints.of[input].total(typeOf(input));
+    if (!gradient)
+      gradient = zerosLike({builder, input});
+    // An argument has the shape of its memory, and a result the logical one.
+    if (auto order = function.getArgAttrOfType<DenseI64ArrayAttr>(index, "ingot.order")) {
+      SmallVector<int64_t> inverse(order.size());
+      for (auto [position, axis] : llvm::enumerate(order.asArrayRef()))
+        inverse[axis] = static_cast<int64_t>(position);
+      gradient = gradient.permute(inverse);
+    }
+    auto name = function.getArgAttrOfType<StringAttr>(index, kNameAttribute);
+    addResult(gradient, name ? name.str() : "input_" + std::to_string(index),
+              builder.getI64IntegerAttr(index));
+  }
+
+  void returnGradientsOf(GlobalOp global) {
+    Tensor gradient = ofGlobals.lookup(global.getSymName());
+    if (!gradient)
+      return;
+    builder.setLoc(gradient.value().getLoc());
+    for (const Parameter &parameter : parametersOf(global))
+      addResult(parameter.read(gradient), parameter.names[0], FlatSymbolRefAttr::get(global));
+  }
+
+  void addResult(Tensor gradient, StringRef name, Attribute of) {
+    terminator->insertOperands(terminator->getNumOperands(), gradient.value());
+    (void)function.insertResult(
+        function.getNumResults(), gradient.type(),
+        builder.getDictionaryAttr(
+            {{kNameAttribute, builder.getStringAttr(name)}, {kGradientAttribute, of}}));
+  }
+
+  func::FuncOp function;
+  Operation *terminator;
+  ImplicitLocOpBuilder builder;
+  Adjoints adjoints;
+  DenseMap<StringRef, Tensor> ofGlobals;
+};
+
+} // namespace
+} // namespace autodiff
+
+namespace {
+
+struct PruneDetached : impl::PruneDetachedBase<PruneDetached> {
+  void runOnOperation() override {
+    func::FuncOp function = autodiff::findTrained(getOperation());
+    if (!function)
+      return;
+    DenseSet<Value> active = autodiff::findActive(function, true);
+    for (auto op : llvm::make_early_inc_range(function.getOps<prim::DetachOp>()))
+      if (!active.contains(op))
+        autodiff::removeDetach(op);
+  }
+};
+
+struct Differentiate : impl::DifferentiateBase<Differentiate> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (func::FuncOp function = autodiff::findTrained(getOperation()))
+      if (failed(autodiff::Differentiator(function).run(llvm::to_vector(losses))))
+        signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace ingot
