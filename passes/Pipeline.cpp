@@ -1,6 +1,7 @@
 #include "ingot/Passes/Pipeline.h"
 
 #include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Passes/Autodiff.h"
 #include "ingot/Passes/Decompose.h"
 #include "ingot/Passes/External.h"
 #include "ingot/Passes/Functionalize.h"
@@ -16,15 +17,46 @@ using namespace mlir;
 
 namespace ingot {
 
+static void addDifferentiation(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createPruneDetached());
+  passes.addPass(createSimplify());
+  if (options.numerics == Numerics::Fast)
+    passes.addPass(createRefineAttention());
+  if (options.precision == Precision::BF16 || options.precision == Precision::F16)
+    passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
+  passes.addPass(createDifferentiate({llvm::to_vector(options.training->losses)}));
+  passes.addPass(createSimplify());
+}
+
+static void addSplit(OpPassManager &passes, const PipelineOptions &options) {
+  const TrainingOptions &training = *options.training;
+  // Values are saved in the layout that they are computed in.
+  if (options.numerics == Numerics::Fast)
+    passes.addPass(createAssignLayouts());
+  passes.addPass(createSplitTraining(
+      {training.minCut, training.memoryBudget, llvm::to_vector(training.checkpoint)}));
+  if (!training.optimizer.empty())
+    passes.addPass(createAddOptimizer({training.optimizer, llvm::to_vector(training.noDecay)}));
+  passes.addPass(createSimplify());
+}
+
 void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createPurifyDeclared());
+  if (options.training)
+    passes.addPass(createMarkDetached());
   if (options.functionalize)
     passes.addPass(createFunctionalizePass());
   else
     passes.addPass(createOrderWritesPass({options.dce, options.cse}));
   passes.addPass(createLowerDeclared());
+  if (options.training)
+    passes.addPass(createAttachGradients());
   passes.addPass(createDecompose());
   passes.addPass(createSimplify());
+  if (options.training) {
+    addDifferentiation(passes, options);
+    addSplit(passes, options);
+  }
 }
 
 void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
@@ -61,6 +93,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
 void addKernelToPlan(OpPassManager &passes) {
   passes.addPass(createSchedule());
   passes.addPass(createPlanLaunches());
+  passes.addPass(createPackSaved());
   passes.addPass(createPlanMemory());
 }
 
@@ -74,6 +107,7 @@ void registerPasses() {
   registerFunctionalizePasses();
   registerExternalPasses();
   registerDecomposePasses();
+  registerAutodiffPasses();
   registerSimplifyPasses();
   registerQuantizePasses();
   registerPartitionPasses();

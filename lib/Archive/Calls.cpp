@@ -237,8 +237,11 @@ void GraphImporter::applyAutocast(BoundCall &call, aten::TensorType result) {
 }
 
 aten::CallOp GraphImporter::create(const BoundCall &call, ArrayRef<mlir::Type> results) {
-  return aten::CallOp::create(builder, results, call.op->name(), call.operands,
-                              builder.getArrayAttr(call.arguments));
+  auto created = aten::CallOp::create(builder, results, call.op->name(), call.operands,
+                                      builder.getArrayAttr(call.arguments));
+  if (!gradEnabled)
+    created->setAttr("ingot.no_grad", builder.getUnitAttr());
+  return created;
 }
 
 Value GraphImporter::emit(StringRef name, ArrayRef<Item> arguments, aten::TensorType result) {

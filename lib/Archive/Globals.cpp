@@ -204,12 +204,15 @@ void Globals::list(prim::GlobalOp global, const Member &member) {
     return;
   }
   SmallVector<mlir::Attribute> tensors = to_vector(*global.getTensors());
-  tensors.push_back(builder.getDictionaryAttr({
+  mlir::NamedAttrList keys(builder.getDictionaryAttr({
       {"name", builder.getStringAttr(name)},
       {"sizes", builder.getDenseI64ArrayAttr(tensor.sizes)},
       {"strides", builder.getDenseI64ArrayAttr(tensor.strides)},
       {"offset", builder.getI64IntegerAttr(tensor.offset)},
   }));
+  if (member.input->requiresGrad)
+    keys.set("requires_grad", builder.getUnitAttr());
+  tensors.push_back(keys.getDictionary(builder.getContext()));
   global.setTensorsAttr(builder.getArrayAttr(tensors));
 }
 

@@ -119,6 +119,8 @@ private:
   llvm::DenseSet<mlir::Value> persistent;
   /// The type that an enclosing `torch.autocast` computes in.
   std::optional<DType> autocast;
+  /// False inside `torch.no_grad`.
+  bool gradEnabled = true;
   /// Inside `torch.cond`, a 0-d bool that says whether this branch is taken.
   mlir::Value branchTaken;
 };

@@ -59,6 +59,8 @@ void GraphImporter::importInputs() {
     auto attributes =
         builder.getDictionaryAttr({{"ingot.name", builder.getStringAttr(input.name)}});
     (void)function.insertArgument(position, type, attributes, builder.getLoc());
+    if (program.metaOf(node)["requires_grad"].boolean().value_or(false))
+      function.setArgAttr(position, "ingot.requires_grad", builder.getUnitAttr());
     Value argument = function.getArgument(position);
     persistent.insert(argument);
     define(node, input.kind == Leaf::Tensor ? Item(argument) : Item(integer(type.getShape()[0])));

@@ -99,6 +99,9 @@ Error Program::readInputs() {
     if (tag == "parameter" || tag == "buffer" || tag == "tensor_constant") {
       lifted.push_back({argument["name"].string(), payload[(tag + "_name").str()].string(),
                         tag == "tensor_constant" ? "constant" : tag});
+      lifted.back().requiresGrad =
+          tag == "parameter" &&
+          metaOf(lifted.back().node)["requires_grad"].boolean().value_or(false);
     } else if (tag == "constant_input") {
       inputs.push_back({Leaf::Constant, payload["value"], payload["name"].string().str()});
     } else if (tag != "user_input") {

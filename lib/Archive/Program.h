@@ -30,6 +30,7 @@ struct Lifted {
   llvm::StringRef node;
   llvm::StringRef name;
   llvm::StringRef kind; ///< "parameter", "buffer" or "constant"
+  bool requiresGrad = false;
 };
 
 /// After `run_decompositions`, a graph returns the new value of what it used to write.

@@ -35,6 +35,7 @@ void GraphImporter::importRegion(Json node, StringRef name) {
 
   Items results;
   if (name == "wrap_with_set_grad_enabled") {
+    SaveAndRestore restore(gradEnabled, input(0)["as_bool"].boolean().value_or(true));
     results = inlineGraph(input(1), itemsFrom(2));
   } else if (name == "invoke_subgraph") {
     results = inlineGraph(input(0), itemsFrom(2));

@@ -6,6 +6,7 @@
 
 #include "ingot/Archive/Import.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Passes/Autodiff.h"
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CPU/Emit.h"
@@ -146,6 +147,9 @@ private:
       module->setAttr(prim::kEagerAttribute, UnitAttr::get(&context));
     if (customOps)
       customOps->annotate(module);
+    if (options.pipeline.training)
+      if (Error error = selectTrained(module, *options.pipeline.training))
+        return error;
     if (options.pipeline.precision == Precision::TF32)
       module->setAttr(cuda::kTf32Attribute, UnitAttr::get(&context));
     if (Error error = runPasses(module, [&](OpPassManager &passes) {

@@ -60,7 +60,9 @@ private:
                                 typeOf(argument).with(logical), order, written);
     }
     for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-      outputs.push_back(plan::OutputOp::create(b, index, cast<prim::TensorType>(type)));
+      outputs.push_back(
+          plan::OutputOp::create(b, index, cast<prim::TensorType>(type),
+                                 function.getResultAttrOfType<StringAttr>(index, "ingot.name")));
   }
 
   Value bufferOf(Value tensor) {

@@ -1,6 +1,6 @@
 add_executable(ingot
   Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp
-  SampleInputs.cpp Session.cpp Tune.cpp)
+  SampleInputs.cpp Session.cpp TrainingArguments.cpp Tune.cpp)
 target_sources(ingot PRIVATE
   Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp Metadata.cpp)
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)

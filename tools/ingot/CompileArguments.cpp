@@ -62,6 +62,7 @@ void CompileArguments::declare(CLI::App &command) {
       ->check(CLI::IsMember({"fast", "eager"}));
   command.add_option("-j,--jobs", jobs, "Threads to compile on (default: every core)")
       ->check(CLI::Range(1, 4096));
+  training.declare(command);
 }
 
 Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
@@ -78,6 +79,9 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   options.pipeline.numerics = numerics == "eager" ? Numerics::Eager : Numerics::Fast;
   options.pipeline.precision = precision.empty() ? Precision::Exported : precisions.at(precision);
   options.pipeline.quantize = parseEncoding(quantize);
+  if (Error error =
+          training.resolve(!options.pipeline.functionalize).moveInto(options.pipeline.training))
+    return error;
   options.tuning = tuning;
   options.customOps = customOps;
   options.note = note;

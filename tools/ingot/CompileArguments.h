@@ -4,6 +4,7 @@
 #define INGOT_TOOLS_INGOT_COMPILEARGUMENTS_H
 
 #include "Commands.h"
+#include "TrainingArguments.h"
 
 #include "ingot/Driver/Compile.h"
 
@@ -16,6 +17,7 @@ struct CompileArguments {
   std::string numerics;
   bool noFunctionalize = false, dce = false, cse = false;
   unsigned jobs = 0;
+  TrainingArguments training;
 
   void declare(CLI::App &command);
   /// Refuses an `output` that is one of the archives. The options' own output is left empty.

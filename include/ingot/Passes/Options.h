@@ -3,7 +3,9 @@
 #ifndef INGOT_PASSES_OPTIONS_H
 #define INGOT_PASSES_OPTIONS_H
 
+#include "ingot/Passes/TrainingOptions.h"
 #include "ingot/Support/Encoding.h"
+#include <optional>
 
 namespace ingot {
 
@@ -21,6 +23,7 @@ struct PipelineOptions {
   bool fuse = true;
   Precision precision = Precision::Exported;
   std::optional<Encoding> quantize;
+  std::optional<TrainingOptions> training;
 };
 
 } // namespace ingot

@@ -3,6 +3,7 @@
 #include "ingot/Dialect/Prim/Prim.h"
 #include "ingot/Dialect/Prim/Quantized.h"
 
+#include "ingot/Dialect/Prim/Detach.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/External.h"
 
@@ -32,6 +33,7 @@ void PrimDialect::initialize() {
 #define GET_OP_LIST
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
       >();
+  addOperations<DetachOp>();
   addOperations<StoreOp, KeepOp>();
   addOperations<AttentionStatisticsOp, AttentionGradientOp>();
   addOperations<ExternOp>();

@@ -77,6 +77,8 @@ private:
   }
 
   std::string address(Value buffer, sym::Expr offset = 0) {
+    if (auto part = buffer.getDefiningOp<plan::OffsetOp>())
+      return address(part.getBuffer(), offset + part.getBytes());
     std::string base = "call->fault";
     if (auto input = buffer.getDefiningOp<plan::InputOp>()) {
       base = formatv("call->tensors[{0}]", input.getIndex());

@@ -115,7 +115,8 @@ SmallVector<TensorInfo> describeInputs(plan::EntryOp entry) {
 
 SmallVector<TensorInfo> describeOutputs(plan::EntryOp entry) {
   return llvm::map_to_vector(plan::getOutputs(entry), [](plan::OutputOp output) {
-    return contiguous("output_" + Twine(output.getIndex()), output.getTensor());
+    const std::string numbered = "output_" + llvm::utostr(output.getIndex());
+    return contiguous(output.getLabel().value_or(numbered), output.getTensor());
   });
 }
 

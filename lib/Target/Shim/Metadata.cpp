@@ -49,6 +49,14 @@ public:
       out.attribute("workspace_bytes", bound(workspaceBytes));
       out.attribute("weight_bytes", library.weightBytes);
       out.attribute("state_bytes", library.stateBytes);
+      // Passes add keys of their own, whose values they have already written as JSON.
+      if (auto more =
+              library.variants.front().module->getAttrOfType<DictionaryAttr>("ingot.metadata"))
+        for (const NamedAttribute key : more) {
+          out.attributeBegin(key.getName());
+          out.rawValue(cast<StringAttr>(key.getValue()));
+          out.attributeEnd();
+        }
       objects("entries", llvm::seq(library.entries().size()),
               [&](size_t index) { printEntry(index); });
       objects("weights", library.weights, [&](auto &named) { printStorage(named.second); });

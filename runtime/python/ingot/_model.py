@@ -181,4 +181,7 @@ def load(
     `device` is a GPU's ordinal, by default PyTorch's current one. `threads` limits a CPU library;
     0 means as many as the process may use.
     """
-    return Model(Library(os.fspath(path), device, threads, cuda_graphs))
+    from ._training import TrainingModel  # It builds on this module.
+
+    library = Library(os.fspath(path), device, threads, cuda_graphs)
+    return (TrainingModel if "training" in json.loads(library.info.metadata) else Model)(library)

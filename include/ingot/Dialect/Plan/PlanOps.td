@@ -59,8 +59,15 @@ def Plan_InputOp : Plan_BufferOp<"input"> {
 
 def Plan_OutputOp : Plan_BufferOp<"output"> {
   let summary = "The caller's output number `index`, which is contiguous";
-  let arguments = (ins I64Attr:$index, TypeAttrOf<Prim_Tensor>:$tensor);
-  let assemblyFormat = "$index attr-dict `:` $tensor";
+  let arguments = (ins I64Attr:$index, TypeAttrOf<Prim_Tensor>:$tensor, OptionalAttr<StrAttr>:$label);
+  let assemblyFormat = "$index ($label^)? attr-dict `:` $tensor";
+  let hasVerifier = 0;
+}
+
+def Plan_OffsetOp : Plan_BufferOp<"offset", [Pure]> {
+  let summary = "The part of an input or an output that begins so many bytes into it";
+  let arguments = (ins Plan_Buffer:$buffer, Prim_ExprAttr:$bytes);
+  let assemblyFormat = "$buffer `by` $bytes attr-dict";
   let hasVerifier = 0;
 }
 
