@@ -21,7 +21,7 @@ from harness import run_ingot
 # One, primes, and each tile size less and plus one.
 SIZES = 1, 7, 15, 17, 31, 33, 47, 49, 63, 65, 95, 97, 127, 129, 159, 161, 191, 193, 223, 225, 255
 SIZES += 257, 521
-M, N, K = (Dim(name, min=1, max=8192) for name in "mnk")
+M, N, K = (Dim(name, min=1, max=32768) for name in "mnk")
 
 
 def half(*shape: int) -> torch.Tensor:
@@ -107,9 +107,7 @@ PROBLEMS = {
         lambda: [(half(k, 264), half(k, 3080)) for k in (300, *SIZES)],
         (ROWS, ROWS),
     ),
-    "one_wave": Problem(
-        F.linear, lambda: [product(half, 257, 520, 1032)], expected="wgmma_128x160_split4"
-    ),
+    "one_wave": Problem(F.linear, lambda: [product(half, 257, 520, 1032)]),
     "gate": Problem(
         gate,
         lambda: [(*product(half, m, 576, 136), half(m, 288)) for m in (300, *SIZES, 8191)],

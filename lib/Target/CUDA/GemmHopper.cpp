@@ -31,6 +31,7 @@ constexpr double kProduct = 1.81e-5;  ///< For each element of the tile
 constexpr double kRow = 4.4e-4;       ///< For each row of a box, in one processor's TMA
 constexpr double kPatchRow = 1.36e-3; ///< More, for each row of an im2col box
 constexpr double kL2Row = 9.5e-6;     ///< For each row that any processor loads
+constexpr double kUnshared = 1.8;     ///< A factor on that, if neighbours are at different k
 constexpr double kStep = 0.113;       ///< The least that a step takes, with all its layers
 
 // For one tile.
@@ -114,20 +115,12 @@ public:
     for (int columns : {128, 64, 32})
       for (int splits : {2, 4})
         add({.rows = 64, .columns = columns, .splits = splits});
-    for (int splits : {2, 4})
-      for (int columns : {160, 128, 96})
-        if (Schedule s{.rows = 128, .columns = columns, .splits = splits}; fitsOneWave(s))
-          add(s);
   }
 
 private:
   sym::Expr blocks(const Schedule &s) const {
     return sym::product(problem.batch) * tilesDown(problem, s.rows * s.clusterM) *
            sym::ceilDiv(problem.n, s.columns * s.clusterN) * s.cluster();
-  }
-
-  bool fitsOneWave(const Schedule &s) const {
-    return sym::provablyLessEqual(blocks(s), gpu.processors);
   }
 
   int64_t steps(const Schedule &s) const {
@@ -145,7 +138,7 @@ private:
     const bool fewRows =
         mostRows < s.rows && mostRows > 0 && a.kind == TmaOperand::AlongK && s.clusterN == 1;
     s.loadedRows = fewRows ? llvm::alignTo(mostRows, 8) : s.rows;
-    s.persistent = s.splits == 1 && !fitsOneWave(s);
+    s.persistent = s.splits == 1 && !sym::provablyLessEqual(blocks(s), gpu.processors);
     if (s.pingPong && !s.persistent)
       return false;
     s.roundSums = problem.roundable && isHalf(problem.a.dtype) && s.splits == 1 &&
@@ -192,11 +185,12 @@ private:
   double multiplyTime(const Schedule &s, double busy) const {
     const double area = s.rows * s.columns;
     const double patchRows = a.kind == TmaOperand::Im2col ? s.rows * a.boxesInLayer() : 0;
-    const int rowsFromL2 = s.loadedRows / s.clusterN + s.columns / s.clusterM;
-    const double layer =
-        overlapped({cost::kProduct * area,
-                    cost::kRow * (s.loadedRows + s.columns) + cost::kPatchRow * patchRows,
-                    cost::kL2Row * busy * rowsFromL2, cost::kStep / s.layers});
+    const int rowsA = a.rowsInLayer(s.loadedRows), rowsB = b.rowsInLayer(s.columns);
+    const double unshared = s.splits > 1 && sizes.tilesDown(s.rows) > 2 ? cost::kUnshared : 1;
+    const int rowsFromL2 = rowsA / s.clusterN + rowsB / s.clusterM;
+    const double layer = overlapped(
+        {cost::kProduct * area, cost::kRow * (rowsA + rowsB) + cost::kPatchRow * patchRows,
+         cost::kL2Row * unshared * busy * rowsFromL2, cost::kStep / s.layers});
     return steps(s) * s.layers * layer;
   }
 

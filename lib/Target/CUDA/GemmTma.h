@@ -20,6 +20,10 @@ public:
 
   /// For tiles of `extent` along m or n, of which `sharers` blocks each load a part.
   TensorMapSpec tensorMap(int extent, int sharers) const;
+  /// The rows of boxes in one layer of such a tile. Narrow panels have more, and shorter.
+  int rowsInLayer(int extent) const {
+    return kind == Transposed ? extent * 64 / std::min(extent & -extent, 64) : extent;
+  }
   /// The boxes that cross one layer along k.
   int boxesInLayer() const { return kLayerRowBytes / boxBytes; }
 
