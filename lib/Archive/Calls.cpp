@@ -47,6 +47,9 @@ static SmallVector<const Operator *> candidatesForEach(StringRef baseName) {
 bool GraphImporter::knowsTarget(StringRef target) {
   if (target.consume_front("higher_order."))
     return isKnownRegion(target);
+  if (ArrayRef own = aten::lookupOverloads(rowName(target.rsplit('.').first));
+      !own.empty() && own[0]->family == "Internal")
+    return false;
   std::string name = rowName(target);
   auto [baseName, overload] = StringRef(name).split('.');
   if (isArithmetic(target) || aten::lookupOperator(name))
@@ -98,9 +101,19 @@ std::optional<BoundCall> GraphImporter::resolve(StringRef name, const Arguments 
 }
 
 void GraphImporter::importOperator(Json node, StringRef name, Arguments arguments) {
+  // These two differ from their functional forms, in an argument's name and in a default.
+  if (name.ends_with("dropout_.default") && !arguments.empty())
+    arguments[0].name = "input";
+  if (name == "bernoulli_.float" && arguments.size() == 1)
+    arguments.push_back({"p", builder.getF64FloatAttr(0.5)});
   std::optional<BoundCall> call = resolve(name, arguments);
-  if (!call || !adjust(*call, node, arguments))
+  if (!call)
     return;
+  if (call->op->role == Role::View && call->op->trait == aten::Trait::Random &&
+      call->arg("train").boolean() && call->arg("p").real() != 0)
+    return importDropout(node, *call, arguments[0].item);
+  if (call->op->role == Role::View && call->op->aliasing == aten::Aliasing::IfUnchanged)
+    copyAcrossDevices(*call, node, arguments[0].item);
 
   // A result that is None or a number keeps its place with an empty tensor.
   auto results = resultsOf(node);
@@ -138,22 +151,27 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
   }
 }
 
-/// Handles what the arguments alone do not show. False if the call has been refused.
-bool GraphImporter::adjust(BoundCall &call, Json node, const Arguments &arguments) {
-  const Operator &op = *call.op;
-  if (op.role != Role::View)
-    return true;
-  if (op.trait == aten::Trait::Random && call.arg("train").boolean() && call.arg("p").real() != 0) {
-    refuse(operatorName() + " is not supported in training mode",
-           "call model.eval() before torch.export.export");
-    return false;
-  }
-  // Moving a tensor to another device copies it, though here there is only one device.
+/// Moving a tensor to another device copies it, though here there is only one device.
+void GraphImporter::copyAcrossDevices(BoundCall &call, Json node, const Item &self) {
   Json result = scope->graph["tensor_values"][valueName(node["outputs"].at(0))];
-  if (op.aliasing == aten::Aliasing::IfUnchanged &&
-      result["device"]["type"].string() != arguments[0].item.device)
+  if (result["device"]["type"].string() != self.device)
     call.operands[0] = clone(call.operands[0]);
-  return true;
+}
+
+/// The table has dropout as the view that it is outside training.
+void GraphImporter::importDropout(Json node, const BoundCall &call, const Item &self) {
+  StringRef name = call.op->schema.baseName();
+  aten::TensorType type = readType(valueName(node["outputs"].at(0)));
+  if (!type)
+    return;
+  Value result =
+      emit("ingot::dropout.default",
+           {self, call.arg("p").getAttribute(), builder.getBoolAttr(name.contains("feature")),
+            builder.getBoolAttr(name.contains("alpha"))},
+           type);
+  if (operatorName().ends_with("_"))
+    result = emit("copy_.default", {self, result}, type);
+  defineResults(node, Item(result));
 }
 
 void GraphImporter::importRebinding(Json node, const Item &self, Value result) {

@@ -60,9 +60,10 @@ private:
   void importCall(Json node);
   void importOperator(Json node, llvm::StringRef name, Arguments arguments);
   void importForEach(Json node, llvm::StringRef baseName, const Arguments &arguments);
+  void importDropout(Json node, const BoundCall &call, const Item &self);
   void importRebinding(Json node, const Item &self, mlir::Value result);
   std::optional<BoundCall> resolve(llvm::StringRef name, const Arguments &arguments);
-  bool adjust(BoundCall &call, Json node, const Arguments &arguments);
+  void copyAcrossDevices(BoundCall &call, Json node, const Item &self);
   void applyAutocast(BoundCall &call, aten::TensorType result);
   aten::CallOp create(const BoundCall &call, llvm::ArrayRef<mlir::Type> results);
   /// Calls a row with positional arguments. `result` is null for an operator without one.

@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Random.h"
 
 #include <numbers>
 
@@ -50,9 +51,9 @@ Tensor prelu(Call &c) {
 }
 
 Tensor rrelu(Call &c) {
-  if (c.flag("training"))
-    return c.refuse("in training mode, where it is random");
-  return leaky(c.floating(0), (c.floating("lower") + c.floating("upper")) / 2);
+  Tensor x = c.floating(0), lower = c.floating("lower"), upper = c.floating("upper");
+  return leaky(x,
+               c.flag("training") ? lower + (upper - lower) * uniformLike(x) : (lower + upper) / 2);
 }
 
 Tensor hardTanh(Call &c) {
@@ -88,9 +89,10 @@ Tensor glu(Call &c) {
 }
 
 Tensors nativeDropout(Call &c) {
-  if (c.flag("train", true) && c.real("p") != 0)
-    return {c.refuse("in training mode, where it is random")};
-  return {c.tensor(0), c.full(c.shape(), DType::Bool, 1)};
+  if (!c.flag("train", true) || c.real("p") == 0)
+    return {c.tensor(0), c.full(c.shape(), DType::Bool, 1)};
+  Tensor kept = chanceLike(c.tensor(0), 1 - c.real("p"));
+  return {dropout(c.floating(0), kept, c.real("p")), kept};
 }
 
 /// A `dtype` argument, which is also the result's, casts the input first.

@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Random.h"
 
 #include <cmath>
 
@@ -24,9 +25,28 @@ Tensor attend(Tensor query, Tensor key, Tensor value, Tensor mask, std::optional
                                         /*nanIfHidden=*/false, /*cells=*/nullptr));
 }
 
+/// As `attend`, written out, since dropout comes between the softmax and the second product.
+Tensor attendWithDropout(Call &c, Tensor query, Tensor key, Tensor value, Tensor mask) {
+  Expr heads = query.size(1), group = floorDiv(heads, key.size(1));
+  auto repeated = [&](Tensor x) {
+    return viewAlong(x, 1, heads, [&](Expr h) { return floorDiv(h, group); });
+  };
+  Tensor scores = matmul(query, repeated(key));
+  scores = scores * (c.has("scale") ? c.as("scale", scores.dtype())
+                                    : rsqrt(sizeLike(scores, query.size(3))));
+  if (mask)
+    scores = mask.dtype() == DType::Bool ? where(mask, scores, -kInfinity)
+                                         : scores + mask.to(scores.dtype());
+  if (c.flag("is_causal"))
+    scores = where(positions(scores, 3) <= positions(scores, 2), scores, -kInfinity);
+  // A query that sees no key gives zeros, and no NaN may reach its gradient.
+  Tensor hidden = eq(reduce(Combiner::Max, scores, {3}, true), -kInfinity);
+  Tensor weights = where(hidden, 0, softmax(where(hidden, 0, scores), 3));
+  weights = dropout(weights, c.real("dropout_p")).to(value.dtype());
+  return matmul(weights, repeated(value).transpose(2, 3)).transpose(1, 2);
+}
+
 Tensor scaledDotProductAttention(Call &c) {
-  if (c.real("dropout_p") != 0)
-    return c.refuse("with dropout_p above 0, where it is random");
   int64_t rank = std::max<int64_t>(c.rank(), 4);
   Shape result = joined(Shape(rank - c.rank(), Expr(1)), c.shape());
   Sizes batch = Sizes(result).drop_back(3);
@@ -43,11 +63,14 @@ Tensor scaledDotProductAttention(Call &c) {
       *x = viewAlong(*x, -3, heads,
                      [&](Expr h) { return floorDiv(h, floorDiv(heads, x->size(-3))); });
   }
-  Tensor attended =
-      attend(batched(query, {heads, queries, depth}), batched(key, {key.size(-3), keys, depth}),
-             batched(value, {key.size(-3), keys, value.size(-1)}),
-             mask ? batched(mask, {heads, queries, keys}) : mask, c.constant("scale"),
-             c.flag("is_causal"));
+  query = batched(query, {heads, queries, depth});
+  key = batched(key, {key.size(-3), keys, depth});
+  value = batched(value, {key.size(1), keys, value.size(-1)});
+  if (mask)
+    mask = batched(mask, {heads, queries, keys});
+  Tensor attended = c.real("dropout_p") != 0
+                        ? attendWithDropout(c, query, key, value, mask)
+                        : attend(query, key, value, mask, c.constant("scale"), c.flag("is_causal"));
   return attended.transpose(1, 2).reshape(c.shape());
 }
 

@@ -5,7 +5,7 @@
 #include "Formulas.h"
 #include "Lowering.h"
 
-#include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Aten/Steering.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -59,8 +59,9 @@ mlir::LogicalResult lower(aten::CallOp op) {
   mlir::Operation *before = op->getPrevNode();
   mlir::ImplicitLocOpBuilder builder(op.getLoc(), op);
   Call call(op, builder);
-  // No lowering need handle a call that has no element to compute.
-  Tensors built = llvm::all_of(op.getResults(), isEmptyResult) ? Tensors() : (*lowering)(call);
+  // No lowering need handle a call that has no element to compute, and nothing else to do.
+  bool isIdle = llvm::all_of(op.getResults(), isEmptyResult) && !aten::steersRun(op);
+  Tensors built = isIdle ? Tensors() : (*lowering)(call);
   built.resize(op.getNumResults());
   for (auto [index, result] : llvm::enumerate(op.getResults())) {
     if (result.use_empty() || call.refused())

@@ -12,12 +12,14 @@ namespace {
 
 llvm::SmallVector<std::pair<llvm::StringRef, const Lowering *>> namedLowerings() {
   llvm::SmallVector<std::pair<llvm::StringRef, const Lowering *>> named;
-  for (Lowerings family :
-       {activationLowerings(), arithmeticLowerings(), attentionLowerings(), comparisonLowerings(),
-        convolutionLowerings(), creationLowerings(), gradientLowerings(), indexingLowerings(),
-        lossLowerings(), movementLowerings(), normalizationLowerings(), poolingLowerings(),
-        productLowerings(), recurrentLowerings(), reductionLowerings(), resamplingLowerings(),
-        solverLowerings(), sortingLowerings(), specialLowerings()})
+  for (Lowerings family : {activationLowerings(), arithmeticLowerings(),    attentionLowerings(),
+                           comparisonLowerings(), convolutionLowerings(),   creationLowerings(),
+                           gradientLowerings(),   indexingLowerings(),      lossLowerings(),
+                           movementLowerings(),   normalizationLowerings(), poolingLowerings(),
+                           productLowerings(),    recurrentLowerings(),     reductionLowerings(),
+                           resamplingLowerings(), solverLowerings(),        sortingLowerings(),
+                           specialLowerings(),    internalLowerings(),      randomLowerings(),
+                           selectionLowerings()})
     for (const Lowering &lowering : family)
       for (llvm::StringRef name : llvm::split(lowering.names, ' '))
         named.emplace_back(name, &lowering);

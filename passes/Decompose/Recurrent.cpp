@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Random.h"
 
 namespace ingot::decompose {
 namespace {
@@ -74,8 +75,6 @@ Tensors layers(Call &c) {
   if (!length)
     return {c.refuse("with a dynamic sequence length")};
   int64_t directions = 1 + c.flag("bidirectional"), count = c.integer("num_layers") * directions;
-  if (c.flag("train") && c.real("dropout") > 0 && count > directions)
-    return {c.refuse("with dropout in training mode, where it is random")};
 
   // The rest of such a graph was traced on the wrong shape, so it need not mean what eager does.
   if (c.shape(1).size() != 3 && (c.isUsed(1) || c.isUsed(2)))
@@ -93,8 +92,11 @@ Tensors layers(Call &c) {
     outputs.push_back(layer.run(cell, sequence, *length, index % directions, state));
     for (auto [parts, part] : llvm::zip(finals, state))
       parts.push_back(part);
-    if (std::ssize(outputs) == directions)
-      sequence = concat(std::exchange(outputs, {}), -1);
+    if (std::ssize(outputs) < directions)
+      continue;
+    sequence = concat(std::exchange(outputs, {}), -1);
+    if (c.flag("train") && c.real("dropout") > 0 && index + 1 < count)
+      sequence = dropout(sequence, c.real("dropout")).to(sequence.dtype());
   }
   Tensors results{timeFirst(sequence)};
   for (const Tensors &parts : finals)

@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Selection.h"
 
 #include <bit>
 
@@ -11,9 +12,7 @@ namespace {
 struct Sorted {
   /// The first `count` elements of each row of `rows`, once sorted.
   Sorted(Tensor rows, Expr count, bool descending = false) {
-    TensorType type = rows.type().with(replaced(rows.shape(), rows.rank() - 1, count));
-    indices = rows.wrap(
-        ArgsortOp::create(rows.getBuilder(), type.with(DType::I64), rows.value(), descending));
+    indices = argsort(rows, count, descending);
     values = gatherAlong(rows, -1, indices);
   }
   explicit Sorted(Tensor rows) : Sorted(rows, rows.size(-1)) {}
@@ -68,25 +67,12 @@ Tensors mode(Call &c) {
   return sorted.at(c, reduce(Combiner::Min, where(longest, at, highest(DType::I64)), {-1}, true));
 }
 
-/// Eager's bisection, unrolled for the longest rows there can be.
 Tensor search(Call &c, Key sequence) {
   DType common = c.promoted({sequence, "self"});
   Tensor rows = c.as(sequence, common), wanted = c.as("self", common);
   if (c.has("sorter"))
     rows = gatherAlong(rows, -1, c.tensor("sorter"));
-  bool right = c.flag("right") || c.string("side") == "right";
-  Expr length = rows.size(-1);
-  Tensor low = c.full(c.shape(), DType::I64, 0), high = sizeLike(low, length);
-  constexpr uint64_t kLongest = uint64_t(1) << 40;
-  for (int steps = std::bit_width(std::min<uint64_t>(length.range().max, kLongest)); steps--;) {
-    Tensor middle = apply(Fn::Shr, {low + high, 1}),
-           probe = minimum(middle, sizeLike(low, length - 1));
-    Tensor found = rows.rank() == 1 ? selectAlong(rows, 0, probe) : gatherAlong(rows, -1, probe);
-    Tensor before = (right ? found > wanted : found >= wanted) | (low >= high);
-    low = where(before, low, middle + 1);
-    high = where(before, middle, high);
-  }
-  return low;
+  return bisect(rows, wanted, c.flag("right") || c.string("side") == "right");
 }
 
 Tensor histc(Call &c) {
@@ -144,6 +130,31 @@ const Lowering kLowerings[] = {
 };
 
 } // namespace
+
+Tensor argsort(Tensor rows, Expr count, bool descending) {
+  TensorType type = rows.type().with(replaced(rows.shape(), rows.rank() - 1, count));
+  return rows.wrap(
+      ArgsortOp::create(rows.getBuilder(), type.with(DType::I64), rows.value(), descending));
+}
+
+/// Eager's bisection, unrolled for the longest rows there can be.
+Tensor bisect(Tensor rows, Tensor wanted, bool right) {
+  Expr length = rows.size(-1);
+  Tensor low = full(rows.getBuilder(), wanted.shape(), DType::I64, 0), high = sizeLike(low, length);
+  // Even rows that turn out empty are probed.
+  if (length.range().min == 0 && length != 0)
+    rows = padAlong(rows, rows.rank() - 1, max(length, 1), [](Expr i) { return i; }, 0);
+  constexpr uint64_t kLongest = uint64_t(1) << 40;
+  for (int steps = std::bit_width(std::min<uint64_t>(length.range().max, kLongest)); steps--;) {
+    Tensor middle = apply(Fn::Shr, {low + high, 1}),
+           probe = minimum(middle, sizeLike(low, rows.size(-1) - 1));
+    Tensor found = rows.rank() == 1 ? selectAlong(rows, 0, probe) : gatherAlong(rows, -1, probe);
+    Tensor before = (right ? found > wanted : found >= wanted) | (low >= high);
+    low = where(before, low, middle + 1);
+    high = where(before, middle, high);
+  }
+  return low;
+}
 
 Lowerings sortingLowerings() { return kLowerings; }
 

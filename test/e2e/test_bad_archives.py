@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from harness import Call, run_ingot
@@ -159,7 +158,7 @@ def test_everything_unsupported_is_listed_at_once(check):
 
         def forward(self, x, z):
             y = torch.linalg.pinv(self.layers(x))
-            return F.dropout(y, training=True), F.dropout(x, training=True), x.nonzero(), z + 1
+            return y, torch.binomial(x, x), z + 1
 
     archive = check.export(Model(), torch.eye(2), torch.ones(1, dtype=torch.complex64))
     message = refusal(archive, status=3)
@@ -168,7 +167,7 @@ def test_everything_unsupported_is_listed_at_once(check):
         f"test_bad_archives.py:{line}: error: aten.linalg_matrix_exp is not supported "
         "(in layers.0, and 2 more places)"
     ) in message
-    for cause in ("aten.linalg_pinv", "in training mode", "aten.nonzero", "complex64 tensors"):
+    for cause in ("aten.linalg_pinv", "aten.binomial", "complex64 tensors"):
         assert cause in message
 
 

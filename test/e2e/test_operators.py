@@ -20,7 +20,9 @@ from oracle import Call
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 TABLE = Path(__file__).parents[2] / "lib/Dialect/Aten/ops"
-FAMILIES = sorted(path.stem for path in TABLE.glob("*.def") if path.stem != "Views")
+PYTORCH = sorted({path.stem for path in TABLE.glob("*.def")} - {"Views", "Internal"})
+# test_random.py and test_data_dependent.py call the other two.
+FAMILIES = [family for family in PYTORCH if family not in ("Random", "Selection")]
 # The other dtypes matter where types promote, wrap or decide which primitive applies.
 CASES = [
     *itertools.product(FAMILIES, ["float32", "bfloat16", "int64"]),
@@ -94,7 +96,7 @@ def batch_of(family: str, dtype: torch.dtype) -> Batch:
     return batch
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PYTORCH)
 def test_rows_are_pytorchs_schemas(family: str) -> None:
     for op, schema in rows(family):
         assert schema == str(op._schema)

@@ -146,11 +146,9 @@ def test_index_out_of_range_fails(check: Checker, program: Callable[..., Any], i
 
 def test_every_refusal_is_reported_in_one_run(check: Checker) -> None:
     def program(x: torch.Tensor) -> Any:
-        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), torch.linalg.norm(
-            x[0], "nuc"
-        )
+        return torch.linalg.matrix_power(x, -2), torch.linalg.norm(x[0], "nuc")
 
     archive = check.export(program, torch.randn(2, 4, 4))
     errors = run_ingot("compile", archive, "--emit", "prim", status=3).stderr
-    assert "aten.scaled_dot_product_attention.default is not supported with dropout_p" in errors
+    assert "aten.linalg_matrix_power.default is not supported with" in errors
     assert "aten.linalg_norm.ord_str is not supported with an order that needs" in errors

@@ -19,7 +19,7 @@ Error run(const Options &options) {
   Json list = Json::array();
   for (const aten::Operator *op : aten::allOperators()) {
     std::string name = op->schema.qualifiedName();
-    if (op->derived || !StringRef(name).contains(options.filter))
+    if (op->derived || op->family == "Internal" || !StringRef(name).contains(options.filter))
       continue;
     if (options.json)
       list.push_back({{"name", name}, {"family", op->family.str()}});

@@ -1,6 +1,6 @@
 // `aten.call`: its text form, verifier and effects, all driven by the operator table.
 
-#include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Aten/Steering.h"
 
 using namespace mlir;
 
@@ -44,7 +44,8 @@ static bool isReference(Type type) { return isa<TensorType>(type); }
 
 void CallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   const Operator &op = getOperator();
-  if (op.role == Role::Assert || (op.trait == aten::Trait::Random && op.role != Role::View))
+  if (op.role == Role::Assert || steersRun(*this) ||
+      (op.trait == aten::Trait::Random && op.role != Role::View))
     effects.emplace_back(MemoryEffects::Write::get());
   SmallVector<Value> written = getWrittenTensors();
   for (OpOperand &operand : getInputsMutable()) {
