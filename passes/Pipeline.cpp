@@ -2,6 +2,7 @@
 
 #include "ingot/Dialect/Aten/Aten.h"
 #include "ingot/Passes/Autodiff.h"
+#include "ingot/Passes/Control.h"
 #include "ingot/Passes/Decompose.h"
 #include "ingot/Passes/External.h"
 #include "ingot/Passes/Functionalize.h"
@@ -52,6 +53,8 @@ void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
   if (options.training)
     passes.addPass(createAttachGradients());
   passes.addPass(createDecompose());
+  passes.addPass(createNumberDraws());
+  passes.addPass(createSinkWeights());
   passes.addPass(createSimplify());
   if (options.training) {
     addDifferentiation(passes, options);
@@ -108,6 +111,7 @@ void registerPasses() {
   registerExternalPasses();
   registerDecomposePasses();
   registerAutodiffPasses();
+  registerControlPasses();
   registerSimplifyPasses();
   registerQuantizePasses();
   registerPartitionPasses();

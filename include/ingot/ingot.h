@@ -88,7 +88,11 @@ typedef struct ingot_error {
 /* ---- What a library holds. The library owns these, and they never change. -------------------- */
 
 enum {
-  INGOT_TENSOR_WRITTEN = 1 /* An input that the model mutates. */
+  INGOT_TENSOR_WRITTEN = 1, /* An input that the model mutates. */
+  /* An output whose shape depends on data. ingot_output_shapes gives an upper bound, which is what
+   * each run must be given. The run replaces `shape` and `strides`, and stores the elements densely
+   * for that shape. */
+  INGOT_TENSOR_SIZED_BY_DATA = 2
 };
 
 typedef struct ingot_tensor_info {
@@ -287,6 +291,19 @@ static inline ingot_status ingot_state_write(ingot_context *context, const char 
 static inline ingot_status ingot_state_reset(ingot_context *context, const char *name, void *stream,
                                              ingot_error *error) {
   return INGOT_CALL_(context, state_reset, (context, name, stream, error));
+}
+
+/* A model that draws random numbers has this state: two int64s, a seed and an offset. Both start at
+ * 0, and a run adds its number of draws to the offset. */
+#define INGOT_RANDOM_STATE "ingot.random"
+
+/* Writes that state. Returns INGOT_NOT_FOUND if the model draws no random numbers. */
+static inline ingot_status ingot_seed(ingot_context *context, uint64_t seed, uint64_t offset,
+                                      void *stream, ingot_error *error) {
+  uint64_t words[2] = {seed, offset};
+  int64_t count = 2;
+  const DLTensor from = {words, {kDLCPU, 0}, 1, {kDLInt, 64, 1}, &count, NULL, 0};
+  return ingot_state_write(context, INGOT_RANDOM_STATE, &from, stream, error);
 }
 
 /* Memory on the model's device, 256-byte aligned, for programs that have no CUDA toolkit. On a CPU

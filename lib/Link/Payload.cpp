@@ -84,7 +84,8 @@ private:
   }
 
   Expected<ArrayRef<char>> contentsOf(shim::Library::Storage storage) const {
-    if (storage.bytes == 0)
+    // A state without a file starts as zeros.
+    if (storage.bytes == 0 || (storage.global.getState() && !storage.global.getFile()))
       return ArrayRef<char>();
     Expected<ArrayRef<char>> bytes = inputs.bytesOf(storage.global);
     if (!bytes)

@@ -4,6 +4,7 @@
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Dialect/Prim/Quantized.h"
+#include "ingot/Dialect/Prim/Random.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -20,7 +21,8 @@ int64_t bytesOf(Value value) {
 }
 
 bool isRecomputable(Operation *op) {
-  return isa<ConstantOp, IotaOp, MapOp, CastOp, BitcastOp, ViewOp, PadOp, ConcatOp, GatherOp>(op);
+  return isa<ConstantOp, IotaOp, MapOp, CastOp, BitcastOp, ViewOp, PadOp, ConcatOp, GatherOp,
+             RandomOp>(op);
 }
 
 /// Storing such a result instead of its operand would gain nothing.
@@ -31,6 +33,8 @@ bool isTransparent(Operation *op) {
 }
 
 int instructionsOf(Operation *op) {
+  if (isa<RandomOp>(op))
+    return 60;
   if (auto map = dyn_cast<MapOp>(op))
     return map.getFn() <= Fn::Erfc ||
                    llvm::is_contained({Fn::Div, Fn::Rem, Fn::Pow, Fn::Atan2}, map.getFn())

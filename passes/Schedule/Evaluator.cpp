@@ -1,7 +1,11 @@
 #include "Evaluator.h"
 
+#include "Philox.h"
+
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Dialect/Prim/Random.h"
+
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -181,6 +185,10 @@ Value Evaluator::compute(Operation *op, Expr position) {
       })
       .Case([&](BitcastOp cast) {
         return arithmetic.bitcast(at(cast.getSource(), position), dtypeOf(cast.getSource()), dtype);
+      })
+      .Case([&](RandomOp random) {
+        Value seed = at(random.getSeed(), position), counter = at(random.getCounter(), position);
+        return philox(arithmetic, seed, counter, index(position));
       })
       .Case([&](PackOp pack) { return at(pack.getSource(), position); })
       .Case([&](MapOp map) { return computeMap(map, position); })

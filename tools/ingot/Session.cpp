@@ -53,6 +53,10 @@ void SessionOptions::declare(CLI::App &command) {
       ->check(CLI::Range(1, 4096));
   command.add_option("--device", device, "The GPU's ordinal (default: 0)")
       ->check(CLI::Range(0, 4096));
+  command.add_option("--seed", seed, "The seed of the model's random numbers (default: 0)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--offset", offset, "How many draws of that seed to skip (default: 0)")
+      ->check(CLI::NonNegativeNumber);
   command.add_flag("--no-graphs", noGraphs, "Launch GPU kernels one by one, not as a CUDA graph");
 }
 
@@ -71,6 +75,10 @@ Expected<std::unique_ptr<Session>> Session::peek(const SessionOptions &options) 
   std::unique_ptr<Session> session(new Session);
   if (Error error = session->loadLibrary(options.library))
     return error;
+  if (ingot_status status =
+          ingot_seed(session->context, options.seed, options.offset, nullptr, &session->failure);
+      status != INGOT_OK && status != INGOT_NOT_FOUND)
+    return session->check(status);
   return session;
 }
 

@@ -17,6 +17,7 @@ struct SessionOptions {
   /// FILE, or NAME=FILE for a file of one tensor.
   std::vector<std::string> inputs;
   int threads = 0, device = 0;
+  uint64_t seed = 0, offset = 0;
   bool noGraphs = false;
 
   void declare(CLI::App &command);

@@ -1,6 +1,6 @@
 ingot_library(IngotPrim
-  SOURCES Access.cpp Attention.cpp Convolution.cpp Detach.cpp Dialect.cpp Tensor.cpp Verify.cpp
-  Effects.cpp Quantized.cpp External.cpp
+  SOURCES Access.cpp Attention.cpp Control.cpp Convolution.cpp Detach.cpp Dialect.cpp Tensor.cpp
+  Verify.cpp Effects.cpp Quantized.cpp External.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td PrimDialect.h.inc -gen-dialect-decls
   PrimDialect.cpp.inc -gen-dialect-defs PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc
@@ -17,3 +17,7 @@ ingot_tablegen(IngotPrim ingot/Dialect/Prim/External.td External.h.inc -gen-op-d
   External.cpp.inc -gen-op-defs)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/Detach.td Detach.h.inc -gen-op-decls Detach.cpp.inc
   -gen-op-defs)
+foreach(part Control Random)
+ingot_tablegen(IngotPrim ingot/Dialect/Prim/${part}.td ${part}Ops.h.inc -gen-op-decls
+  ${part}Ops.cpp.inc -gen-op-defs)
+endforeach()

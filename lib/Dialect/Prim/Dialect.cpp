@@ -1,13 +1,13 @@
 // Registration, and the text form of types and attributes.
 
-#include "ingot/Dialect/Prim/Prim.h"
-#include "ingot/Dialect/Prim/Quantized.h"
-
+#include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Dialect/Prim/Detach.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/External.h"
-
-#include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Dialect/Prim/Prim.h"
+#include "ingot/Dialect/Prim/Quantized.h"
+#include "ingot/Dialect/Prim/Random.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,6 +22,8 @@ using namespace mlir;
 #include "ingot/Dialect/Prim/PrimTypes.cpp.inc"
 #define GET_OP_CLASSES
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
+#define GET_OP_CLASSES
+#include "ingot/Dialect/Prim/RandomOps.cpp.inc"
 
 namespace ingot::prim {
 
@@ -37,6 +39,7 @@ void PrimDialect::initialize() {
   addOperations<StoreOp, KeepOp>();
   addOperations<AttentionStatisticsOp, AttentionGradientOp>();
   addOperations<ExternOp>();
+  addOperations<RandomOp, DrawOp, SizeOp, IfOp, LoopOp>();
 }
 
 sym::Shape axisVariables(ArrayRef<sym::Expr> shape) {

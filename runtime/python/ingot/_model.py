@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import numbers
 import os
 import tempfile
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from ._errors import InputError
 from ._launch import Launcher
 from ._library import Library, read_tensor_infos
 from ._tensors import HOST, Device, Framework, describe, framework_of
+
+_RANDOM_STATE = "ingot.random"
 
 
 class Entry:
@@ -112,6 +115,28 @@ class Model:
         library = self._library
         with library.lock:
             library.call(library.api.state_reset, library.context, None, None)
+
+    def seed(self, seed: int, offset: int = 0) -> None:
+        """Restarts the model's random numbers. Does nothing for a model that draws none."""
+        for name, value in (("seed", seed), ("offset", offset)):
+            if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**64:
+                raise InputError(f"the {name} must be an integer in [0, 2**64), not {value!r}")
+        if _RANDOM_STATE in self._storages:
+            self._transfer_random(self._library.api.state_write, int(seed), int(offset))
+
+    def random_state(self) -> tuple[int, int] | None:
+        """The seed and offset of the next call, or None for a model that draws no numbers."""
+        if _RANDOM_STATE not in self._storages:
+            return None
+        return self._transfer_random(self._library.api.state_read, 0, 0)
+
+    def _transfer_random(self, function: Any, seed: int, offset: int) -> tuple[int, int]:
+        library, words = self._library, (ctypes.c_uint64 * 2)(seed, offset)
+        argument = _abi.DLTensor(ctypes.addressof(words))
+        describe(argument, "int64", (2,), (0,), HOST)
+        with library.lock:
+            library.call(function, library.context, _RANDOM_STATE.encode(), argument, None)
+        return words[0], words[1]
 
     def _state_device(self, framework: Framework) -> Device:
         return HOST if framework.host_only else self._library.device
