@@ -1,15 +1,18 @@
 #include "Constants.h"
 
+#include "Lowering.h"
+
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
 #include "ingot/ingot.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
 
+#include <deque>
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 using namespace mlir;
 namespace fs = llvm::sys::fs;
@@ -21,111 +24,266 @@ llvm::Error cannotFold(const Twine &cause) {
   return makeError(Fault::Environment, "cannot fold the model's constants: " + cause);
 }
 
-int64_t bytesIn(prim::GlobalOp global) {
-  return global.getType().getNumElements().offset() * byteSize(global.getType().getDType());
+/// The operands of `prepare`'s return, in groups that depend on the same weights.
+std::vector<SmallVector<OpOperand *>> groupResults(func::FuncOp prepare) {
+  DenseMap<Operation *, llvm::BitVector> weightsOf;
+  for (Operation &fusion : prepare.front().without_terminator()) {
+    // An empty set cannot be a key.
+    llvm::BitVector weights(prepare.getNumArguments() + 1);
+    for (const Value operand : fusion.getOperands())
+      if (auto argument = dyn_cast<BlockArgument>(operand))
+        weights.set(argument.getArgNumber());
+      else
+        weights |= weightsOf.at(operand.getDefiningOp());
+    weightsOf[&fusion] = weights;
+  }
+  llvm::MapVector<llvm::BitVector, SmallVector<OpOperand *>> groups;
+  for (OpOperand &result : prepare.front().getTerminator()->getOpOperands())
+    groups[weightsOf.at(result.get().getDefiningOp())].push_back(&result);
+  return {groups.values().begin(), groups.values().end()};
 }
 
-/// Whole cache lines, and at least one.
-int64_t roomFor(prim::GlobalOp global) { return (bytesIn(global) / 64 + 1) * 64; }
+/// All that computes `results`, in order.
+SmallVector<Operation *> fusionsFor(ArrayRef<Value> results) {
+  SetVector<Operation *> found;
+  for (const Value result : results)
+    found.insert(result.getDefiningOp());
+  for (size_t next = 0; next < found.size(); ++next)
+    for (const Value operand : found[next]->getOperands())
+      if (Operation *producer = operand.getDefiningOp())
+        found.insert(producer);
+  SmallVector<Operation *> fusions = llvm::to_vector(found);
+  llvm::sort(fusions, [](Operation *a, Operation *b) { return a != b && a->isBeforeInBlock(b); });
+  return fusions;
+}
 
-llvm::Error runPrepare(const std::string &path, ArrayRef<const char *> inputs,
-                       ArrayRef<const char *> outputs) {
-  void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library)
-    return cannotFold(dlerror());
-  const ingot_api *api = reinterpret_cast<ingot_get_api_fn>(dlsym(library, INGOT_GET_API_SYMBOL))();
-  const ingot_entry_info *entry = api->info->entries[0];
-  auto describe = [](ArrayRef<const char *> data, const ingot_tensor_info *const *infos) {
-    std::vector<DLTensor> tensors;
-    for (auto [pointer, info] : llvm::zip(data, ArrayRef(infos, data.size())))
-      tensors.push_back({const_cast<char *>(pointer),
-                         {kDLCPU, 0},
-                         info->ndim,
-                         info->dtype,
-                         const_cast<int64_t *>(info->shape),
-                         nullptr,
-                         0});
-    return tensors;
+/// Whether the operation hands on single elements of its operands, keeping zeros and NaNs apart.
+bool onlyMoves(Operation &op, const DenseSet<Value> &weights) {
+  if (auto map = dyn_cast<prim::MapOp>(op))
+    return map.getFn() == prim::Fn::Select && !weights.contains(map.getInputs().front());
+  if (auto cast = dyn_cast<prim::CastOp>(op))
+    return isFloat(prim::dtypeOf(cast.getSource())) && isFloat(prim::dtypeOf(cast.getResult()));
+  return isa<prim::ViewOp, prim::PackOp, prim::PadOp, prim::ConcatOp>(op);
+}
+
+bool onlyRearranges(func::FuncOp function) {
+  DenseSet<Value> weights(llvm::from_range, function.getArguments());
+  auto follow = [&](ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip_equal(from, to))
+      if (weights.contains(source))
+        weights.insert(target);
   };
-  std::vector<DLTensor> in = describe(inputs, entry->inputs),
-                        out = describe(outputs, entry->outputs);
+  for (auto fusion : function.getOps<kernel::FusionOp>()) {
+    Block &body = fusion.getBody().front();
+    follow(fusion.getInputs(), body.getArguments());
+    for (Operation &op : body.without_terminator()) {
+      if (llvm::none_of(op.getOperands(), [&](Value value) { return weights.contains(value); }))
+        continue;
+      if (!onlyMoves(op, weights))
+        return false;
+      weights.insert_range(op.getResults());
+    }
+    follow(body.getTerminator()->getOperands(), fusion.getResults());
+  }
+  return true;
+}
 
-  ingot_error error;
-  ingot_model *model = nullptr;
-  ingot_context *context = nullptr;
-  bool done = api->model_load(nullptr, &model, &error) == INGOT_OK &&
-              ingot_context_create(model, nullptr, &context, &error) == INGOT_OK &&
-              ingot_run(context, entry->name, in.data(), in.size(), out.data(), out.size(), nullptr,
-                        &error) == INGOT_OK;
-  ingot_context_free(context);
-  ingot_model_free(model);
-  dlclose(library);
-  return done ? llvm::Error::success() : cannotFold(error.message);
+DLTensor describe(const char *data, const ingot_tensor_info &info) {
+  return {.data = const_cast<char *>(data),
+          .device = {kDLCPU, 0},
+          .ndim = info.ndim,
+          .dtype = info.dtype,
+          .shape = const_cast<int64_t *>(info.shape)};
+}
+
+size_t bytesIn(const ingot_tensor_info &info) {
+  return llvm::product_of(ArrayRef(info.shape, info.ndim)) * (info.dtype.bits / 8);
 }
 
 } // namespace
 
-llvm::Error FoldedConstants::evaluate(ModuleOp constants, ModuleOp model,
-                                      const WeightSource &weights) {
-  SymbolTable symbols(model);
-  auto prepare = constants.lookupSymbol<func::FuncOp>("prepare");
-  auto globalsOf = [&](ArrayAttr attributes) {
-    SmallVector<prim::GlobalOp> globals;
-    for (Attribute entry : attributes ? attributes.getValue() : ArrayRef<Attribute>())
-      globals.push_back(symbols.lookup<prim::GlobalOp>(
-          cast<DictionaryAttr>(entry).getAs<StringAttr>("ingot.global")));
-    return globals;
+/// Runs one fold at a time, since together their results can be as large as the model.
+class FoldedConstants::Runner {
+public:
+  Runner(const shim::Folds &folds, WeightSource weights, unsigned jobs)
+      : folds(folds), weights(std::move(weights)), jobs(jobs) {}
+  Runner(const Runner &) = delete;
+
+  ~Runner() {
+    ingot_context_free(context);
+    ingot_model_free(model);
+    if (library)
+      dlclose(library);
+  }
+
+  llvm::Expected<ArrayRef<char>> resultOf(size_t fold, size_t result) {
+    if (!context)
+      if (llvm::Error error = load())
+        return error;
+    if (fold != latest)
+      if (llvm::Error error = run(folds.list[fold]))
+        return error;
+    latest = fold;
+    return results[result];
+  }
+
+  std::vector<std::string> objects;
+
+private:
+  llvm::Error load() {
+    SmallString<128> folder;
+    if (const std::error_code code = fs::createUniqueDirectory("ingot", folder))
+      return cannotFold("no temporary folder (see TMPDIR): " + code.message());
+    const llvm::scope_exit cleanUp([&] { std::ignore = fs::remove_directories(folder); });
+    const std::string path = (folder + "/libconstants.so").str();
+    if (llvm::Error error = linkLibrary(*folds.code, {.objects = objects}, path))
+      return error;
+    library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+      return cannotFold(dlerror());
+    api = reinterpret_cast<ingot_get_api_fn>(dlsym(library, INGOT_GET_API_SYMBOL))();
+    const ingot_context_options options = {sizeof options, static_cast<int32_t>(jobs)};
+    if (api->model_load(nullptr, &model, &failure) != INGOT_OK ||
+        ingot_context_create(model, &options, &context, &failure) != INGOT_OK)
+      return cannotFold(failure.message);
+    return llvm::Error::success();
+  }
+
+  llvm::Error run(const shim::Fold &fold) {
+    const ingot_entry_info &entry = *api->info->entries[fold.function];
+    std::vector<DLTensor> inputs, outputs;
+    std::deque<std::vector<char>> copies;
+    for (auto [index, input] : llvm::enumerate(fold.inputs)) {
+      llvm::Expected<ArrayRef<char>> bytes = weights(input);
+      if (!bytes)
+        return bytes.takeError();
+      // A repacked archive may have left them unaligned.
+      if (!llvm::isAddrAligned(llvm::Align(8), bytes->data()))
+        *bytes = copies.emplace_back(bytes->vec());
+      inputs.push_back(describe(bytes->data(), *entry.inputs[index]));
+    }
+    results.clear();
+    buffers.resize(std::max(buffers.size(), entry.num_outputs));
+    for (auto [info, buffer] : llvm::zip(ArrayRef(entry.outputs, entry.num_outputs), buffers)) {
+      buffer.resize_for_overwrite(bytesIn(*info));
+      results.emplace_back(buffer);
+      outputs.push_back(describe(buffer.data(), *info));
+    }
+    if (ingot_run(context, entry.name, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                  nullptr, &failure) != INGOT_OK)
+      return cannotFold(failure.message);
+    return llvm::Error::success();
+  }
+
+  const shim::Folds &folds;
+  WeightSource weights;
+  unsigned jobs;
+  void *library = nullptr;
+  const ingot_api *api = nullptr;
+  ingot_model *model = nullptr;
+  ingot_context *context = nullptr;
+  ingot_error failure{};
+  std::optional<size_t> latest;
+  std::vector<SmallVector<char, 0>> buffers;
+  SmallVector<ArrayRef<char>> results;
+};
+
+FoldedConstants::FoldedConstants() = default;
+FoldedConstants::~FoldedConstants() = default;
+
+size_t FoldedConstants::addFold(ArrayRef<Value> results,
+                                function_ref<prim::GlobalOp(Value)> globalOf) {
+  const SmallVector<Operation *> fusions = fusionsFor(results);
+  SetVector<Value> arguments;
+  for (Operation *fusion : fusions)
+    arguments.insert_range(
+        llvm::make_filter_range(fusion->getOperands(), llvm::IsaPred<BlockArgument>));
+  OpBuilder builder(module->getContext());
+  const Location loc = builder.getUnknownLoc();
+  OwningOpRef<func::FuncOp> function =
+      func::FuncOp::create(loc, "fold",
+                           builder.getFunctionType(ValueRange(arguments.getArrayRef()).getTypes(),
+                                                   ValueRange(results).getTypes()));
+  builder.setInsertionPointToEnd(function->addEntryBlock());
+  IRMapping copies;
+  copies.map(arguments, function->getArguments());
+  for (Operation *fusion : fusions) {
+    // These kernels are linked beside the model's own.
+    auto copy = cast<kernel::FusionOp>(builder.clone(*fusion, copies));
+    copy.setName(("prepare_" + copy.getName()).str());
+  }
+  func::ReturnOp::create(builder, loc, llvm::map_to_vector(results, [&](Value value) {
+                           return copies.lookup(value);
+                         }));
+
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  function->print(os, OpPrintingFlags().assumeVerified().useLocalScope());
+  const auto [code, isNewCode] = functionsByText.try_emplace(text, functionsByText.size());
+  const shim::Fold fold = {code->second, llvm::map_to_vector(arguments, globalOf),
+                           onlyRearranges(*function)};
+  if (isNewCode) {
+    function->setSymName("fold" + std::to_string(fold.function));
+    module->push_back(function.release());
+  }
+
+  text = std::to_string(fold.function);
+  for (prim::GlobalOp input : fold.inputs)
+    os << ' ' << input.getSymNameAttr();
+  const auto [known, isNew] = foldsByText.try_emplace(text, folds.list.size());
+  if (isNew)
+    folds.list.push_back(fold);
+  return known->second;
+}
+
+void FoldedConstants::takeFrom(ModuleOp model) {
+  auto nested = model.getOps<ModuleOp>();
+  if (nested.empty())
+    return;
+  const OwningOpRef<ModuleOp> constants = *nested.begin();
+  constants.get()->remove();
+  if (!module)
+    module = ModuleOp::create(constants.get().getLoc());
+
+  constexpr StringLiteral kGlobal = "ingot.global";
+  const SymbolTable symbols(model);
+  auto prepare = constants.get().lookupSymbol<func::FuncOp>("prepare");
+  auto sourceOf = [&](Value argument) {
+    return symbols.lookup<prim::GlobalOp>(prepare.getArgAttrOfType<StringAttr>(
+        cast<BlockArgument>(argument).getArgNumber(), kGlobal));
   };
-  SmallVector<prim::GlobalOp> sources = globalsOf(prepare.getArgAttrsAttr());
-  SmallVector<prim::GlobalOp> results = globalsOf(prepare.getResAttrsAttr());
-  if (llvm::Error error = runPasses(constants, addKernelToPlan))
+  for (const ArrayRef<OpOperand *> results : groupResults(prepare)) {
+    const size_t fold = addFold(
+        llvm::map_to_vector(results, [](OpOperand *result) { return result->get(); }), sourceOf);
+    for (auto [index, result] : llvm::enumerate(results)) {
+      Operation *global = symbols.lookup(
+          prepare.getResultAttrOfType<StringAttr>(result->getOperandNumber(), kGlobal));
+      const std::string name = shim::Folds::nameOfResult(fold, index);
+      global->setAttr(shim::kContentsAttribute, StringAttr::get(model.getContext(), name));
+      makers[name] = {fold, index};
+    }
+  }
+}
+
+llvm::Error FoldedConstants::addTo(LinkInputs &inputs, unsigned jobs) {
+  if (folds.list.empty())
+    return llvm::Error::success();
+  if (llvm::Error error = runPasses(*module, addKernelToPlan))
     return error;
-
-  // Weights that a repacked archive left unaligned are copied in behind the results.
-  SmallVector<const char *> inputs, outputs;
-  auto isAligned = [](const char *data) { return llvm::isAddrAligned(llvm::Align(8), data); };
-  int64_t size = 0;
-  for (prim::GlobalOp result : results)
-    size += roomFor(result);
-  for (prim::GlobalOp source : sources) {
-    llvm::Expected<ArrayRef<char>> bytes = weights(source);
-    if (!bytes)
-      return bytes.takeError();
-    inputs.push_back(bytes->data());
-    size += isAligned(bytes->data()) ? 0 : roomFor(source);
-  }
-
-  SmallString<128> folder;
-  if (std::error_code error = fs::createUniqueDirectory("ingot", folder))
-    return cannotFold("no temporary folder: " + error.message());
-  llvm::scope_exit cleanUp([&] { std::ignore = fs::remove_directories(folder); });
-  int file = -1;
-  std::error_code error =
-      fs::openFileForReadWrite(folder + "/values", file, fs::CD_CreateNew, fs::OF_None);
-  if (!error) {
-    // Reserved now, since a full disk under a mapping is a signal and not an error.
-    error = {posix_fallocate(file, 0, size), std::generic_category()};
-    if (!error)
-      memory = fs::mapped_file_region(file, fs::mapped_file_region::readwrite, size, 0, error);
-    close(file);
-  }
-  if (error)
-    return cannotFold(folder + ": " + error.message());
-
-  char *next = memory.data();
-  auto take = [&](prim::GlobalOp global) { return std::exchange(next, next + roomFor(global)); };
-  for (prim::GlobalOp result : results) {
-    outputs.push_back(take(result));
-    values[result.getSymName()] = ArrayRef(outputs.back(), bytesIn(result));
-  }
-  for (auto [source, input] : llvm::zip(sources, inputs))
-    if (!isAligned(input))
-      input = static_cast<char *>(std::memcpy(take(source), input, bytesIn(source)));
-
-  std::string library = (folder + "/libconstants.so").str();
-  if (llvm::Error failure = writeLibrary(constants, weights, library, 0))
-    return failure;
-  return runPrepare(library, inputs, outputs);
+  folds.code.emplace(*module, "constants");
+  runner = std::make_unique<Runner>(folds, inputs.bytesOf, jobs);
+  if (llvm::Error error = addObjects(*module, runner->objects))
+    return error;
+  llvm::append_range(inputs.objects, runner->objects);
+  inputs.folds = folds;
+  inputs.bytesOf = [this, others = inputs.bytesOf](prim::GlobalOp global) {
+    const auto contents = global->getAttrOfType<StringAttr>(shim::kContentsAttribute);
+    if (!contents)
+      return others(global);
+    const auto [fold, result] = makers.at(contents);
+    return runner->resultOf(fold, result);
+  };
+  return llvm::Error::success();
 }
 
 } // namespace ingot

@@ -1,28 +1,38 @@
-// Computes the globals that `hoist-constants` made, by compiling `@prepare` for this machine and
-// running it.
+// Computes the globals that `hoist-constants` made. `@prepare` is split into folds by the weights
+// they read, and compiled for the CPU, to run now and again in the library when a weight is
+// replaced.
 
 #ifndef INGOT_LIB_DRIVER_CONSTANTS_H
 #define INGOT_LIB_DRIVER_CONSTANTS_H
 
-#include "Lowering.h"
-
-#include "llvm/Support/FileSystem.h"
+#include "ingot/Link/Link.h"
 
 namespace ingot {
 
-/// The values are kept in a mapped file, since they can be as large as the model.
 class FoldedConstants {
 public:
-  /// Plans and runs `constants`, the nested module that was taken out of `model`.
-  llvm::Error evaluate(mlir::ModuleOp constants, mlir::ModuleOp model, const WeightSource &weights);
+  FoldedConstants();
+  ~FoldedConstants();
 
-  llvm::ArrayRef<char> bytesOf(prim::GlobalOp global) const {
-    return values.at(global.getSymName());
-  }
+  /// Takes the nested module out of one target's `model`, and names the contents of each global
+  /// that it computes. Targets share the folds that are equal.
+  void takeFrom(mlir::ModuleOp model);
+
+  /// Compiles the folds, and gives `inputs` them and their results.
+  llvm::Error addTo(LinkInputs &inputs, unsigned jobs);
 
 private:
-  llvm::sys::fs::mapped_file_region memory;
-  llvm::StringMap<llvm::ArrayRef<char>> values;
+  class Runner;
+
+  size_t addFold(llvm::ArrayRef<mlir::Value> results,
+                 llvm::function_ref<prim::GlobalOp(mlir::Value)> globalOf);
+
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  llvm::StringMap<size_t> functionsByText, foldsByText;
+  /// The fold and the result behind each name of contents.
+  llvm::StringMap<std::pair<size_t, size_t>> makers;
+  shim::Folds folds;
+  std::unique_ptr<Runner> runner;
 };
 
 } // namespace ingot

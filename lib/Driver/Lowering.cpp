@@ -1,11 +1,14 @@
 #include "Lowering.h"
 
+#include "ingot/Support/Cache.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Support/Origin.h"
+#include "ingot/Support/Progress.h"
 #include "ingot/Target/CPU/Emit.h"
 #include "ingot/Target/CUDA/Toolkit.h"
 
 #include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -49,6 +52,14 @@ private:
   std::map<std::string, SmallVector<Location>> places;
 };
 
+class PassProgress : public PassInstrumentation {
+public:
+  void runBeforePass(Pass *pass, Operation *) override { current.emplace(pass->getArgument()); }
+
+private:
+  std::optional<Progress> current;
+};
+
 } // namespace
 
 llvm::Error runPasses(ModuleOp module, function_ref<void(OpPassManager &)> add) {
@@ -58,6 +69,7 @@ llvm::Error runPasses(ModuleOp module, function_ref<void(OpPassManager &)> add) 
     return success();
   });
   PassManager passes(module.getContext());
+  passes.addInstrumentation(std::make_unique<PassProgress>());
   add(passes);
   return succeeded(passes.run(module)) ? llvm::Error::success()
                                        : makeError(Fault::Unsupported, report.str());
@@ -98,17 +110,32 @@ static llvm::Error addImages(const shim::Library &library, size_t variant, unsig
   return cubins.takeError();
 }
 
-llvm::Error writeLibrary(ArrayRef<ModuleOp> modules, const WeightSource &weights, StringRef path,
-                         unsigned jobs, const UserCode &user) {
+llvm::Error addObjects(ModuleOp module, std::vector<std::string> &objects) {
+  const auto kernels = llvm::to_vector(module.getOps<kernel::FuncOp>());
+  Progress progress("compiling kernels", std::ssize(kernels));
+  for (kernel::FuncOp kernel : kernels) {
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    kernel->print(os, OpPrintingFlags().printGenericOpForm().assumeVerified().useLocalScope());
+    auto compile = [&] {
+      OwningOpRef<ModuleOp> alone = ModuleOp::create(module.getLoc());
+      alone->push_back(kernel.clone());
+      return cpu::emitObject(*alone);
+    };
+    if (llvm::Error error =
+            cached(CacheKey("cpu").addSelf().add(text), compile).moveInto(objects.emplace_back()))
+      return error;
+    progress.advance();
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error writeLibrary(ArrayRef<ModuleOp> modules, LinkInputs inputs, StringRef path,
+                         unsigned jobs) {
   const shim::Library library(modules, shim::modelName(path));
-  LinkInputs inputs;
-  inputs.bytesOf = weights;
-  inputs.objects = user.objects;
-  inputs.flags = user.flags;
   for (auto [variant, module] : llvm::enumerate(modules))
-    if (llvm::Error error = library.isCuda()
-                                ? addImages(library, variant, jobs, inputs.images)
-                                : cpu::emitObject(module).moveInto(inputs.objects.emplace_back()))
+    if (llvm::Error error = library.isCuda() ? addImages(library, variant, jobs, inputs.images)
+                                             : addObjects(module, inputs.objects))
       return error;
   if (library.isLazy())
     llvm::append_range(inputs.images, cuda::listLazyInputs());

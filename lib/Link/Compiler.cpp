@@ -2,8 +2,10 @@
 
 #include "Steps.h"
 
+#include "ingot/Support/Cache.h"
 #include "ingot/Support/Embedded.h"
 #include "ingot/Support/Error.h"
+#include "ingot/Support/Progress.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
@@ -21,9 +23,9 @@ namespace {
 
 /// What the shim needs, at the paths that it expects.
 constexpr StringLiteral kArchive = "libIngotRuntime.a";
-constexpr StringLiteral kRuntimeFiles[] = {kArchive,        "ingot/ingot.h", "core/shim.h",
-                                           "core/host.h",   "cpu/cpu.h",     "cuda/launch.h",
-                                           "cuda/driver.h", "ingot/op.h"};
+constexpr StringLiteral kRuntimeFiles[] = {
+    kArchive,         "ingot/ingot.h", "core/shim.h",   "core/host.h",   "core/note.h",
+    "core/sources.h", "cpu/cpu.h",     "cuda/launch.h", "cuda/driver.h", "ingot/op.h"};
 
 } // namespace
 
@@ -85,57 +87,82 @@ Error run(ArrayRef<std::string> command, const std::string &logPath) {
                                            "\n" + StringRef(log).take_front(4000).rtrim());
 }
 
-StringRef interfaceHeader() { return embedded("ingot.h"); }
-
-Expected<std::string> compileAndLink(StringRef shim, ArrayRef<std::string> objects,
-                                     ArrayRef<std::string> flags, StringRef soname) {
-  Expected<std::string> compiler = findCompiler();
-  if (!compiler)
-    return compiler.takeError();
+static Expected<std::string> build(StringRef compiler, StringRef shim, const LinkInputs &inputs,
+                                   std::optional<StringRef> soname) {
   SmallString<128> folder;
   if (const std::error_code code = sys::fs::createUniqueDirectory("ingot", folder))
     return makeError(Fault::Environment,
                      "cannot make a temporary folder (see TMPDIR): " + code.message());
   const scope_exit cleanUp([&] { std::ignore = sys::fs::remove_directories(folder); });
   auto inFolder = [&](const Twine &name) { return (folder + "/" + name).str(); };
+  std::vector<std::string> command;
+  auto add = [&](std::initializer_list<std::string> words) { append_range(command, words); };
 
   // The shim is straight-line code that runs once for each call or graph. Optimizing it would gain
   // nothing, and take seconds for a large model.
-  std::vector<std::string> command = {*compiler,
-                                      "-std=gnu11",
-                                      "-O0",
-                                      "-g0",
-                                      "-w",
-                                      "-pipe",
-                                      "-fPIC",
-                                      "-fwrapv",
-                                      "-shared",
-                                      "-fvisibility=hidden",
-                                      "-I",
-                                      folder.str().str(),
-                                      "-o",
-                                      inFolder("code.so"),
-                                      inFolder("shim.c")};
+  add({compiler.str(), "-std=gnu11", "-O0", "-g0", "-w", "-pipe", "-fPIC", "-fwrapv",
+       "-fvisibility=hidden", "-I", folder.str().str(), "-o", inFolder("code"),
+       inFolder("shim.c")});
   if (Error error = writeFile(inFolder("shim.c"), shim))
     return error;
-  for (auto [index, object] : enumerate(objects)) {
-    command.push_back(inFolder("kernels" + Twine(index) + ".o"));
+  for (auto [index, object] : enumerate(inputs.objects)) {
+    add({inFolder("kernels" + Twine(index) + ".o")});
     if (Error error = writeFile(command.back(), object))
       return error;
   }
   for (const StringRef path : kRuntimeFiles)
     if (Error error = writeFile(inFolder(path), embedded(path)))
       return error;
+  add({inFolder(kArchive), "-Wl,--build-id=none,-z,noexecstack"}); // An ID would miss the weights.
 
-  // A build ID would not cover the weights. Before glibc 2.34, threads and dlopen were libraries.
-  append_range(command, std::initializer_list<std::string>{
-                            inFolder(kArchive), "-Xlinker", "--soname=" + soname.str(),
-                            "-Wl,--build-id=none,--no-undefined,--as-needed",
-                            "-Wl,-z,noexecstack,-z,relro,-z,now", "-lm", "-ldl", "-pthread"});
-  append_range(command, flags);
+  if (soname) {
+    // Before glibc 2.34, threads and dlopen were libraries.
+    add({"-shared", "-Xlinker", "--soname=" + soname->str(),
+         "-Wl,--no-undefined,--as-needed,-z,relro,-z,now"});
+    add({"-lm", "-ldl", "-pthread"});
+    append_range(command, inputs.flags);
+  } else {
+    // The program that uses a static library links the libraries that it needs.
+    add({"-DINGOT_STATIC", "-r", "-nostdlib"});
+    copy_if(inputs.flags, std::back_inserter(command),
+            [](StringRef flag) { return !flag.starts_with("-l"); });
+  }
   if (Error error = run(command, inFolder("log")))
     return error;
-  return readFile(inFolder("code.so"));
+  return readFile(inFolder("code"));
+}
+
+StringRef interfaceHeader() { return embedded("ingot.h"); }
+
+Error cannotUse(Error cause) {
+  return makeError(Fault::Environment,
+                   "the system's linker made a library that ingot cannot use: " +
+                       toString(std::move(cause)));
+}
+
+Expected<std::string> compileAndLink(StringRef shim, const LinkInputs &inputs,
+                                     std::optional<StringRef> soname) {
+  Expected<std::string> compiler = findCompiler();
+  if (!compiler)
+    return compiler.takeError();
+  const Progress progress("linking");
+  // What the user's flags link is not known here.
+  if (!inputs.flags.empty())
+    return build(*compiler, shim, inputs, soname);
+
+  CacheKey key("link");
+  key.addSelf().addTool(*compiler).add(soname.value_or("")).add(shim);
+  for (const StringRef tool : {"as", "ld"})
+    if (const ErrorOr<std::string> path = sys::findProgramByName(tool))
+      key.addTool(*path);
+  // Installing another C library rewrites the loader's cache.
+  key.addTool("/etc/ld.so.cache");
+  for (const StringRef variable : {"COMPILER_PATH", "CPATH", "C_INCLUDE_PATH", "GCC_EXEC_PREFIX",
+                                   "LD_RUN_PATH", "LIBRARY_PATH"})
+    key.add(sys::Process::GetEnv(variable).value_or(""));
+  for (const std::string &object : inputs.objects)
+    key.add(object);
+  return cached(key, [&] { return build(*compiler, shim, inputs, soname); });
 }
 
 } // namespace ingot

@@ -3,6 +3,7 @@
 #include "Steps.h"
 #include "ingot/Support/Error.h"
 
+#include "llvm/Object/Archive.h"
 #include "llvm/Object/ELF.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -22,7 +23,7 @@ static Expected<StringRef> findMetadata(StringRef bytes) {
     Expected<StringRef> name = elf->getSectionName(section);
     if (!name)
       return name.takeError();
-    if (*name != kMetadataSection)
+    if (!name->ends_with(kMetadataSection))
       continue;
     Expected<ArrayRef<char>> contents = elf->getSectionContentsAsArray<char>(section);
     if (!contents)
@@ -32,11 +33,25 @@ static Expected<StringRef> findMetadata(StringRef bytes) {
   return "";
 }
 
+/// Empty if the archive is damaged.
+static StringRef firstMemberOf(MemoryBufferRef buffer) {
+  const auto archive = expectedToOptional(object::Archive::create(buffer));
+  if (!archive)
+    return "";
+  Error error = Error::success();
+  const object::Archive::child_iterator first = (*archive)->child_begin(error);
+  if (errorToBool(std::move(error)) || first == (*archive)->child_end())
+    return "";
+  return expectedToOptional(first->getBuffer()).value_or("");
+}
+
 Expected<std::string> readMetadata(StringRef path) {
   auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
   if (!buffer)
     return makeError(Fault::BadInput, "cannot read " + path + ": " + buffer.getError().message());
-  const StringRef bytes = (*buffer)->getBuffer();
+  StringRef bytes = (*buffer)->getBuffer();
+  if (bytes.starts_with(object::ArchiveMagic))
+    bytes = firstMemberOf(**buffer);
   if (!bytes.starts_with(ELF::ElfMagic) ||
       object::getElfArchType(bytes) !=
           std::pair<uint8_t, uint8_t>(ELF::ELFCLASS64, ELF::ELFDATA2LSB))

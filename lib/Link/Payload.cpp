@@ -1,14 +1,10 @@
-// Appends a library's data to its code as one read-only segment.
-//
-// Through the assembler and the linker, weights would be copied several times and held in memory
-// whole. Here they are written once, straight from where they are mapped. The segment comes last,
-// so code never has to reach across it, and it has section headers, so `strip` keeps it.
+// Writes a library's data. Through the assembler and the linker, weights would be copied several
+// times and held in memory whole. Here they are written once, straight from where they are mapped.
 
 #include "Steps.h"
 
 #include "ingot/Support/Error.h"
-
-#include "llvm/Object/ELF.h"
+#include "ingot/Support/Progress.h"
 
 #include <cstring>
 
@@ -17,32 +13,12 @@ using namespace llvm;
 namespace ingot {
 namespace {
 
-using Elf = object::ELF64LEFile;
-
-constexpr uint64_t kPageBytes = 4096;
-/// The order and the note's layout are those of runtime/core/payload.c.
-constexpr StringLiteral kSectionNames[] = {kMetadataSection, ".ingot.kernels", ".ingot.state",
-                                           ".ingot.weights"};
-constexpr uint64_t kNoteHeaderBytes = 20;
-
-template <typename T>
-ArrayRef<char> asBytes(ArrayRef<T> items) {
-  return {reinterpret_cast<const char *>(items.data()), items.size() * sizeof(T)};
-}
-
-ArrayRef<char> asBytes(StringRef text) { return {text.data(), text.size()}; }
-
-struct Extent {
-  uint64_t offset;
-  uint64_t size;
-};
-
 /// Writes the sections one after another.
 class SectionWriter {
 public:
-  SectionWriter(const shim::Library &library, const LinkInputs &inputs, PendingFile &file,
+  SectionWriter(const shim::Sources &sources, const LinkInputs &inputs, PendingFile &file,
                 uint64_t start)
-      : library(library), inputs(inputs), file(file), end(start) {}
+      : sources(sources), inputs(inputs), file(file), end(start) {}
 
   Expected<SmallVector<Extent>> writeAll() {
     SmallVector<Extent> extents;
@@ -83,20 +59,6 @@ private:
     return file.write(start, asBytes<uint64_t>(offsets));
   }
 
-  Expected<ArrayRef<char>> contentsOf(shim::Library::Storage storage) const {
-    // A state without a file starts as zeros.
-    if (storage.bytes == 0 || (storage.global.getState() && !storage.global.getFile()))
-      return ArrayRef<char>();
-    Expected<ArrayRef<char>> bytes = inputs.bytesOf(storage.global);
-    if (!bytes)
-      return bytes;
-    if (std::ssize(*bytes) < storage.bytes)
-      return makeError(Fault::BadInput, "the weight " + storage.global.getSymName() + " needs " +
-                                            Twine(storage.bytes) + " bytes, but its file has " +
-                                            Twine(bytes->size()));
-    return bytes->take_front(storage.bytes);
-  }
-
   Error writeMetadata() { return append(asBytes(shim::printMetadata(library))); }
 
   /// Each image keeps its terminating zero, since it may be text.
@@ -106,150 +68,78 @@ private:
     });
   }
 
-  /// A cache begins as zeros, which need not be stored.
+  /// A cache begins as zeros, which need not be stored. Nor need a state that has no file.
   Error writeStates() {
-    const auto states = library.states.getArrayRef();
-    return writeList(states.size(), [&](size_t index) -> Expected<ArrayRef<char>> {
-      Expected<ArrayRef<char>> bytes = contentsOf(states[index].second);
-      if (bytes && !bytes->empty() && bytes->front() == 0 &&
-          std::memcmp(bytes->data(), bytes->data() + 1, bytes->size() - 1) == 0)
+    return writeList(library.states.size(), [&](size_t index) -> Expected<ArrayRef<char>> {
+      const shim::Source &state = sources.list[index];
+      if (state.needed || !prim::GlobalOp(state.global).getFile())
+        return ArrayRef<char>();
+      Expected<ArrayRef<char>> bytes = contentsOf(inputs, state.global, state.bytes);
+      if (bytes && isAllZeros(*bytes))
         return ArrayRef<char>();
       return bytes;
     });
   }
 
   Error writeWeights() {
-    for (const shim::Library::Storage &weight : make_second_range(library.weights)) {
-      Expected<ArrayRef<char>> bytes = contentsOf(weight);
+    SmallVector<shim::Library::Storage> storages;
+    if (sources.storage == WeightStorage::Embedded)
+      append_range(storages, make_second_range(library.weights));
+    for (const shim::Source &source : sources.list)
+      if (source.kept >= 0)
+        storages.push_back({source.global, source.kept, source.bytes});
+    Progress progress("writing weights", sources.keptEnd);
+    for (const shim::Library::Storage &weight : storages) {
+      Expected<ArrayRef<char>> bytes = contentsOf(inputs, weight.global, weight.bytes);
       if (!bytes)
         return bytes.takeError();
       if (Error error = file.write(end + weight.offset, *bytes))
         return error;
+      progress.advance(weight.bytes);
     }
-    end += library.weightBytes;
-    return Error::success();
+    end += sources.keptEnd;
+    return sources.storage == WeightStorage::Originals ? writeEmbeddedFile() : Error::success();
   }
 
-  const shim::Library &library;
+  Error writeEmbeddedFile() {
+    const uint64_t start = end + plan::kAlignment;
+    Expected<uint64_t> length = writeWeightsFile(sources, inputs, file, start);
+    if (!length)
+      return length.takeError();
+    return file.write(std::exchange(end, start + *length), asBytes<uint64_t>(*length));
+  }
+
+  const shim::Sources &sources;
+  const shim::Library &library = sources.library;
   const LinkInputs &inputs;
   PendingFile &file;
   uint64_t end;
 };
 
-/// The headers of the linked code, and the changes that describe the payload in them.
-class Headers {
-public:
-  Error read(StringRef code) {
-    Expected<Elf> elf = Elf::create(code);
-    if (!elf)
-      return elf.takeError();
-    header = elf->getHeader();
-    Expected<Elf::Elf_Phdr_Range> oldSegments = elf->program_headers();
-    if (!oldSegments)
-      return oldSegments.takeError();
-    Expected<Elf::Elf_Shdr_Range> oldSections = elf->sections();
-    if (!oldSections)
-      return oldSections.takeError();
-    Expected<StringRef> oldNames = elf->getSectionStringTable(*oldSections);
-    if (!oldNames)
-      return oldNames.takeError();
-    segments.assign(*oldSegments);
-    sections.assign(*oldSections);
-    names = oldNames->str();
-
-    auto *section = find_if(sections, [&](const Elf::Elf_Shdr &candidate) {
-      return candidate.sh_name < names.size() &&
-             StringRef(&names[candidate.sh_name]) == ".note.ingot";
-    });
-    if (section == sections.end())
-      return createStringError("it has no .note.ingot section");
-    note = *section;
-    // The table of segments cannot grow, but nothing needs the note to have one.
-    auto *spare = find_if(segments, [&](const Elf::Elf_Phdr &segment) {
-      return segment.p_type == ELF::PT_NOTE && note.sh_addr - segment.p_vaddr < segment.p_memsz;
-    });
-    if (spare == segments.end())
-      return createStringError("its .note.ingot section is in no PT_NOTE segment");
-    segments.erase(spare);
-    return Error::success();
-  }
-
-  void addPayload(ArrayRef<Extent> extents) {
-    Elf::Elf_Phdr segment{};
-    segment.p_type = ELF::PT_LOAD;
-    segment.p_flags = ELF::PF_R;
-    segment.p_offset = extents.front().offset;
-    segment.p_filesz = extents.back().offset + extents.back().size - segment.p_offset;
-    segment.p_memsz = segment.p_filesz;
-    segment.p_align = kPageBytes;
-    // Loadable segments are listed by address.
-    auto *after = find_if(reverse(segments), [](const Elf::Elf_Phdr &other) {
-                    return other.p_type == ELF::PT_LOAD;
-                  }).base();
-    segment.p_vaddr = alignTo(after[-1].p_vaddr + after[-1].p_memsz, kPageBytes);
-    segment.p_paddr = segment.p_vaddr;
-    segments.insert(after, segment);
-
-    for (auto [name, extent] : zip_equal(kSectionNames, extents)) {
-      Elf::Elf_Shdr section{};
-      section.sh_name = names.size();
-      section.sh_type = ELF::SHT_PROGBITS;
-      section.sh_flags = ELF::SHF_ALLOC;
-      section.sh_addr = segment.p_vaddr + extent.offset - segment.p_offset;
-      section.sh_offset = extent.offset;
-      section.sh_size = extent.size;
-      section.sh_addralign = kPageBytes;
-      sections.push_back(section);
-      names += name.str() + '\0';
-      distances.push_back(section.sh_addr - note.sh_addr);
-    }
-  }
-
-  /// The grown tables of sections and of their names go at `end`.
-  Error write(PendingFile &file, uint64_t end) {
-    header.e_shoff = end;
-    header.e_shnum = sections.size();
-    Elf::Elf_Shdr &nameSection = sections[header.e_shstrndx];
-    nameSection.sh_offset = end + (sections.size() * sizeof(Elf::Elf_Shdr));
-    nameSection.sh_size = names.size();
-    const std::pair<uint64_t, ArrayRef<char>> pieces[] = {
-        {0, asBytes<Elf::Elf_Ehdr>(header)},
-        {header.e_phoff, asBytes<Elf::Elf_Phdr>(segments)},
-        {note.sh_offset + kNoteHeaderBytes, asBytes<uint64_t>(distances)},
-        {header.e_shoff, asBytes<Elf::Elf_Shdr>(sections)},
-        {nameSection.sh_offset, asBytes(names)}};
-    for (auto [offset, bytes] : pieces)
-      if (Error error = file.write(offset, bytes))
-        return error;
-    return Error::success();
-  }
-
-private:
-  Elf::Elf_Ehdr header{};
-  Elf::Elf_Shdr note{};
-  SmallVector<Elf::Elf_Phdr> segments;
-  SmallVector<Elf::Elf_Shdr> sections;
-  std::string names;
-  SmallVector<uint64_t> distances;
-};
-
 } // namespace
 
-Error writeWithPayload(StringRef code, const shim::Library &library, const LinkInputs &inputs,
-                       PendingFile &file) {
-  Headers headers;
-  if (Error error = headers.read(code))
-    return makeError(Fault::Environment,
-                     "the system's linker made a library that ingot cannot use: " +
-                         toString(std::move(error)));
-  if (Error error = file.write(0, asBytes(code)))
-    return error;
-  Expected<SmallVector<Extent>> extents =
-      SectionWriter(library, inputs, file, code.size()).writeAll();
-  if (!extents)
-    return extents.takeError();
-  headers.addPayload(*extents);
-  return headers.write(file, extents->back().offset + extents->back().size);
+Expected<ArrayRef<char>> contentsOf(const LinkInputs &inputs, prim::GlobalOp global,
+                                    int64_t bytes) {
+  if (bytes == 0)
+    return ArrayRef<char>();
+  Expected<ArrayRef<char>> contents = inputs.bytesOf(global);
+  if (!contents)
+    return contents;
+  if (std::ssize(*contents) < bytes)
+    return makeError(Fault::BadInput, "the weight " + global.getSymName() + " needs " +
+                                          Twine(bytes) + " bytes, but its file has " +
+                                          Twine(contents->size()));
+  return contents->take_front(bytes);
+}
+
+bool isAllZeros(ArrayRef<char> bytes) {
+  return bytes.empty() ||
+         (bytes.front() == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
+Expected<SmallVector<Extent>> writePayload(const shim::Sources &sources, const LinkInputs &inputs,
+                                           PendingFile &file, uint64_t start) {
+  return SectionWriter(sources, inputs, file, start).writeAll();
 }
 
 } // namespace ingot

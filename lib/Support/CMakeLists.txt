@@ -1,1 +1,1 @@
-ingot_library(IngotSupport SOURCES DType.cpp Error.cpp Origin.cpp Target.cpp)
+ingot_library(IngotSupport SOURCES Cache.cpp DType.cpp Error.cpp Origin.cpp Progress.cpp Target.cpp)

@@ -2,6 +2,8 @@
 
 #include "core/call.h"
 #include "core/payload.h"
+#include "core/sources.h"
+#include "core/weights.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +37,7 @@ static ingot_status read_options(void *to, size_t known, const void *from, const
 static void model_free(ingot_model *model) {
   if (!model)
     return;
+  ingot_weights_close(model);
   ingot_library.backend->unload(model);
   free(model);
 }
@@ -62,7 +65,9 @@ static ingot_status model_load(const ingot_model_options *given, ingot_model **r
   model->variant = ingot_library.variants;
   model->device = (DLDevice){ingot_library.info->device_type, (int32_t)options.device_id};
   model->allocator = allocator;
-  const ingot_status status = ingot_library.backend->load(model, error);
+  ingot_status status = ingot_library.backend->load(model, error);
+  if (status == INGOT_OK)
+    status = ingot_weights_open(model, options.weights, error);
   if (status == INGOT_OK)
     *result = model;
   else
@@ -107,7 +112,9 @@ static ingot_status context_create(ingot_model *model, const ingot_context_optio
   context->api = &api;
   context->model = model;
   context->options = options;
+  ingot_weights_pin(model);
   const ingot_status status = open_context(context, error);
+  ingot_weights_unpin(model);
   if (status == INGOT_OK)
     *result = context;
   else
@@ -121,10 +128,12 @@ static ingot_status claim(ingot_context *context, ingot_error *error) {
   if (atomic_exchange_explicit(&context->busy, true, memory_order_acquire))
     return ingot_fail(error, INGOT_BUSY,
                       "another thread is using this context; give each thread its own");
+  ingot_weights_pin(context->model);
   return INGOT_OK;
 }
 
 static ingot_status unclaim(ingot_context *context, ingot_status status) {
+  ingot_weights_unpin(context->model);
   atomic_store_explicit(&context->busy, false, memory_order_release);
   return status;
 }
@@ -201,6 +210,19 @@ static ingot_status tuning(ingot_model *model, char *text, size_t capacity, size
   return ingot_library.backend->tuning(model, text, capacity, length, error);
 }
 
+static ingot_status weights_write(ingot_model *model, const char *const *names,
+                                  const DLTensor *values, size_t count, ingot_error *error) {
+  if (!model || (count > 0 && !(names && values)))
+    return refuse_null("model, or the array of names or of values", error);
+  return ingot_weights_replace(model, (IngotNamedValues){count, names, values}, error);
+}
+
+static ingot_status weights_load(ingot_model *model, const char *path, ingot_error *error) {
+  if (!model || !path)
+    return refuse_null("model or the path", error);
+  return ingot_weights_replace_from(model, path, error);
+}
+
 static ingot_api api = {
     .struct_size = sizeof api,
     .api_version = INGOT_API_VERSION,
@@ -218,11 +240,17 @@ static ingot_api api = {
     .device_free = device_free,
     .device_copy = device_copy,
     .tuning = tuning,
+    .weights_write = weights_write,
+    .weights_load = weights_load,
 };
 
-/// Runs when the library is loaded, before any thread can ask for the table.
-__attribute__((constructor)) static void complete_api(void) {
+/// Runs when the library is loaded, before any thread can ask for the table. In a static library,
+/// the priority puts it before the program's own constructors.
+__attribute__((constructor(101))) static void complete_api(void) {
   ingot_library.info->metadata = ingot_payload_metadata();
+  ingot_library.info->num_weights = ingot_sources.num_names;
+  ingot_library.info->weights = ingot_sources.infos;
+  ingot_weights_locate();
   api.info = ingot_library.info;
   api.compiler_version = ingot_library.compiler_version;
 }

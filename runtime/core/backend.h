@@ -11,6 +11,8 @@
 /// Of weights, state, the workspace and device_allocate.
 enum { INGOT_ALIGNMENT = 256 };
 
+typedef struct IngotWeights IngotWeights;
+
 /// A backend's own model and context begin with these.
 struct ingot_model {
   const ingot_api *api;
@@ -18,6 +20,7 @@ struct ingot_model {
   DLDevice device;
   ingot_allocator allocator; ///< `allocate` is NULL for the backend's own.
   char *weights;
+  IngotWeights *upkeep; ///< What replacing weights needs; see weights.h.
 };
 
 struct ingot_context {
@@ -52,6 +55,8 @@ struct IngotBackend {
   void (*release)(ingot_model *model, void *data);
   ingot_status (*copy)(ingot_model *model, void *to, const void *from, size_t bytes,
                        ingot_copy_kind kind, ingot_error *error);
+  /// Waits for all work on the model's device. NULL for a backend that queues none.
+  ingot_status (*drain)(ingot_model *model, ingot_error *error);
 
   /// NULL for a backend that never tunes.
   ingot_status (*tuning)(ingot_model *model, char *text, size_t capacity, size_t *length,

@@ -5,19 +5,7 @@
 
 typedef enum { METADATA, IMAGES, STATES, WEIGHTS, NUM_SECTIONS } Section;
 
-// lib/Link/Payload.cpp fills in each section's distance from this note, and takes the note's
-// program header for the segment that holds them. The distances are unknown to the C compiler,
-// which is why the note is written in assembly.
-__asm__(".pushsection .note.ingot, \"a\", @note\n"
-        ".balign 4\n"
-        ".hidden ingot_note\n"
-        ".globl ingot_note\n"
-        "ingot_note: .long 6, 32, 1\n"
-        ".asciz \"ingot\"\n"
-        ".balign 4\n"
-        ".zero 32\n"
-        ".popsection");
-
+/// The shim defines it, through note.h.
 extern const char ingot_note[] __attribute__((visibility("hidden")));
 enum { NOTE_HEADER_BYTES = 20 };
 

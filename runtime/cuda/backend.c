@@ -1,6 +1,6 @@
 // The backend of GPU libraries: contexts, and the order of their work across streams.
 
-#include "core/payload.h"
+#include "core/weights.h"
 #include "cuda/graphs.h"
 #include "cuda/tuner.h"
 
@@ -65,8 +65,9 @@ static ingot_status initialize_state(CudaContext *context, CUstream stream, ingo
   for (size_t i = 0; i < ingot_library.info->num_states; ++i) {
     const IngotExtent extent = ingot_library.states[i];
     if (extent.bytes > 0)
-      INGOT_TRY(copy_async(model, context->common.state + extent.offset, ingot_payload_state(i),
-                           extent.bytes, INGOT_COPY_TO_DEVICE, stream, error));
+      INGOT_TRY(copy_async(model, context->common.state + extent.offset,
+                           ingot_first_state(&model->common, i), extent.bytes, INGOT_COPY_TO_DEVICE,
+                           stream, error));
   }
   return INGOT_OK;
 }
@@ -288,6 +289,14 @@ static ingot_status copy(ingot_model *common, void *to, const void *from, size_t
   return ingot_cuda_leave(model, &scope, status);
 }
 
+static ingot_status drain(ingot_model *common, ingot_error *error) {
+  const IngotCudaModel *model = (IngotCudaModel *)common;
+  IngotCudaScope scope;
+  INGOT_TRY(ingot_cuda_enter(model, &scope, error));
+  const CUresult result = model->driver.cuCtxSynchronize();
+  return ingot_cuda_leave(model, &scope, ingot_cuda_check(model, result, "earlier work", error));
+}
+
 static ingot_status tuning(ingot_model *common, char *text, size_t capacity, size_t *length,
                            ingot_error *error) {
   if (!ingot_cuda_tuner)
@@ -310,5 +319,6 @@ const IngotBackend ingot_cuda_backend = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
+    .drain = drain,
     .tuning = tuning,
 };

@@ -4,6 +4,7 @@
 #include "Output.h"
 #include "Session.h"
 
+#include "ingot/Support/Progress.h"
 #include "ingot/Target/CUDA/Toolkit.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -122,6 +123,7 @@ Error run(const Options &options) {
     SessionOptions which = options.session;
     which.library = compile.output;
     which.entry = entry.name;
+    const Progress progress("tuning " + entry.name);
     Expected<Json> tuned = tuneEntry(options, which);
     if (!tuned)
       return tuned.takeError();

@@ -2,8 +2,10 @@
 
 #include "ingot/Target/CUDA/Toolkit.h"
 
+#include "ingot/Support/Cache.h"
 #include "ingot/Support/Embedded.h"
 #include "ingot/Support/Error.h"
+#include "ingot/Support/Progress.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -41,15 +43,23 @@ void *openNvrtcAt(const std::string &path) {
 }
 
 Expected<void *> openNvrtc() {
-  if (std::optional<std::string> path = sys::Process::GetEnv("INGOT_NVRTC")) {
-    if (void *library = openNvrtcAt(*path))
+  if (const std::string path = sys::Process::GetEnv("INGOT_NVRTC").value_or(""); !path.empty()) {
+    if (void *library = openNvrtcAt(path))
       return library;
     return makeError(Fault::Environment, "cannot load INGOT_NVRTC: " + Twine(dlerror()));
   }
   std::string program = sys::fs::getMainExecutable(nullptr, nullptr);
   std::string toolkit = sys::Process::GetEnv("CUDA_HOME").value_or("/usr/local/cuda");
-  for (const std::string &folder :
-       {sys::path::parent_path(program).str() + "/../lib/", toolkit + "/lib64/", std::string()})
+  const std::string lib = sys::path::parent_path(program).str() + "/../lib/";
+  std::vector<std::string> folders = {lib};
+  // pip puts NVIDIA's package in the same environment as ingot.
+  std::error_code error;
+  for (sys::fs::directory_iterator file(lib, error), end; !error && file != end;
+       file.increment(error))
+    if (sys::path::filename(file->path()).starts_with("python3"))
+      folders.push_back(file->path() + "/site-packages/nvidia/cu13/lib/");
+  append_values(folders, toolkit + "/lib64/", "");
+  for (const std::string &folder : folders)
     if (void *library = openNvrtcAt(folder + "libnvrtc.so.13"))
       return library;
   return makeError(Fault::Environment,
@@ -89,6 +99,18 @@ bool compileOne(void *nvrtc, const KernelSource &kernel, Target target, Binary b
   return compiled;
 }
 
+/// All that decides a kernel's binary, but for its own text.
+CacheKey describeCompilation(void *nvrtc, Target target, Binary binary) {
+  CacheKey key(binary == Binary::Cubin ? "cubin" : "ptx");
+  Dl_info library{};
+  if (dladdr(dlsym(nvrtc, "nvrtcVersion"), &library))
+    key.addTool(library.dli_fname);
+  key.add(target.name());
+  for (const std::string &list : listLazyInputs())
+    key.add(list);
+  return key;
+}
+
 } // namespace
 
 Expected<std::vector<std::string>> compileKernels(ArrayRef<KernelSource> kernels, Target target,
@@ -97,15 +119,26 @@ Expected<std::vector<std::string>> compileKernels(ArrayRef<KernelSource> kernels
   if (!nvrtc)
     return nvrtc.takeError();
   std::vector<std::string> results(kernels.size());
-  SmallVector<bool> compiled(kernels.size());
+  std::vector<std::string> logs(kernels.size());
+  const CacheKey common = describeCompilation(*nvrtc, target, binary);
+  Progress progress("compiling kernels for " + target.name(), std::ssize(kernels));
   DefaultThreadPool pool(hardware_concurrency(jobs));
   for (size_t i = 0; i < kernels.size(); ++i)
-    pool.async(
-        [&, i] { compiled[i] = compileOne(*nvrtc, kernels[i], target, binary, results[i]); });
+    pool.async([&, i] {
+      auto compile = [&]() -> Expected<std::string> {
+        std::string result;
+        if (compileOne(*nvrtc, kernels[i], target, binary, result))
+          return result;
+        return createStringError("NVRTC refused the kernel " + kernels[i].name + ":\n" + result);
+      };
+      logs[i] =
+          toString(cached(CacheKey(common).add(kernels[i].text), compile).moveInto(results[i]));
+      progress.advance();
+    });
   pool.wait();
-  for (size_t i = 0; i < kernels.size(); ++i)
-    if (!compiled[i])
-      return createStringError("NVRTC refused the kernel " + kernels[i].name + ":\n" + results[i]);
+  for (const std::string &log : logs)
+    if (!log.empty())
+      return createStringError(log);
   return results;
 }
 

@@ -20,17 +20,6 @@ std::string array(StringRef type, ArrayRef<std::string> items, StringRef separat
   return formatv("({0}[]){{{1}}", type, llvm::join(items, separator));
 }
 
-std::string spellDType(DType dtype) {
-  StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
-  if (dtype == DType::Bool)
-    code = "kDLBool";
-  else if (dtype == DType::U8)
-    code = "kDLUInt";
-  else if (dtype == DType::BF16)
-    code = "kDLBfloat";
-  return formatv("{{{0}, {1}, 1}", code, 8 * byteSize(dtype));
-}
-
 /// Defines an ingot_tensor_info for each tensor, and returns their number and the array of them.
 std::string defineTensors(const Twine &prefix, ArrayRef<TensorInfo> tensors, raw_ostream &os) {
   SmallVector<std::string> addresses;
@@ -100,18 +89,6 @@ void printCudaFunctions(const Library &library, raw_ostream &os) {
      << (library.isLazy() ? "&ingot_cuda_lazy_tuner" : "NULL") << ";\n";
 }
 
-void declareCpuFunctions(const Library &library, raw_ostream &os) {
-  DenseSet<StringRef> epilogues;
-  for (plan::EntryOp entry : library.entries())
-    for (plan::GemmOp gemm : entry.getOps<plan::GemmOp>())
-      epilogues.insert(gemm.getEpilogue());
-  os << "#pragma GCC visibility push(hidden)\n";
-  for (const auto &[variant, symbol, schedule] : llvm::make_first_range(library.functions))
-    os << (epilogues.contains(symbol) ? "IngotHostEpilogue " : "IngotHostKernel ") << symbol
-       << ";\n";
-  os << "#pragma GCC visibility pop\n";
-}
-
 constexpr StringLiteral kNextLine = ",\n        ";
 
 std::string spellVariant(const Library::Variant &variant) {
@@ -168,6 +145,29 @@ INGOT_EXPORT ingot_status {0}_load(const ingot_model_options *options, ingot_mod
 )";
 
 } // namespace
+
+std::string spellDType(DType dtype) {
+  StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
+  if (dtype == DType::Bool)
+    code = "kDLBool";
+  else if (dtype == DType::U8)
+    code = "kDLUInt";
+  else if (dtype == DType::BF16)
+    code = "kDLBfloat";
+  return formatv("{{{0}, {1}, 1}", code, 8 * byteSize(dtype));
+}
+
+void declareCpuFunctions(const Library &library, raw_ostream &os) {
+  DenseSet<StringRef> epilogues;
+  for (plan::EntryOp entry : library.entries())
+    for (plan::GemmOp gemm : entry.getOps<plan::GemmOp>())
+      epilogues.insert(gemm.getEpilogue());
+  os << "#pragma GCC visibility push(hidden)\n";
+  for (const auto &[variant, symbol, schedule] : llvm::make_first_range(library.functions))
+    os << (epilogues.contains(symbol) ? "IngotHostEpilogue " : "IngotHostKernel ") << symbol
+       << ";\n";
+  os << "#pragma GCC visibility pop\n";
+}
 
 llvm::Expected<std::string> printShim(const Library &library) {
   // The entries come after the constants that they turn out to need.

@@ -107,11 +107,18 @@ class ModelInfo(Structure):
         ("entries", POINTER(POINTER(EntryInfo))),
         ("num_states", c_size_t),
         ("states", POINTER(POINTER(TensorInfo))),
+        ("num_weights", c_size_t),
+        ("weights", POINTER(POINTER(TensorInfo))),
     )
 
 
 class ModelOptions(Structure):
-    _fields_ = (("struct_size", c_size_t), ("allocator", c_void_p), ("device_id", c_int64))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("allocator", c_void_p),
+        ("device_id", c_int64),
+        ("weights", c_char_p),
+    )
 
 
 class ContextOptions(Structure):
@@ -146,4 +153,6 @@ class Api(Structure):
         ("device_free", CFUNCTYPE(None, _HANDLE, c_void_p)),
         ("device_copy", _fallible(_HANDLE, c_void_p, c_void_p, c_size_t, c_int32)),
         ("tuning", _fallible(_HANDLE, c_char_p, c_size_t, POINTER(c_size_t))),
+        ("weights_write", _fallible(_HANDLE, POINTER(c_char_p), *_TENSORS)),
+        ("weights_load", _fallible(_HANDLE, c_char_p)),
     )

@@ -26,8 +26,8 @@ def _find_compiler() -> str:
                 return found
             raise UnavailableError(f"${variable} is '{chosen}', which is not an executable file")
     package = Path(__file__).resolve().parent
-    # In an installed package, in a packed distribution, in a checkout, and on the PATH.
-    places = [package / "bin", package / "../../bin", package / "../../../build/bin"]
+    # After `pip install --target`, in an installation, in a checkout, and after `pip install`.
+    places = [package / f"{up}/bin" for up in ("..", "../..", "../../../build", "../../../..")]
     found = shutil.which("ingot", path=os.pathsep.join([*map(str, places), *os.get_exec_path()]))
     if not found:
         raise UnavailableError("found no `ingot` command: put it on the PATH, or set $INGOT to it")

@@ -75,7 +75,14 @@ def _current_cuda_device() -> int:
 class Library:
     """A loaded library with one model and one context. Hold `lock` to use them."""
 
-    def __init__(self, path: str, device: int | None, threads: int, cuda_graphs: bool) -> None:
+    def __init__(
+        self,
+        path: str,
+        device: int | None,
+        threads: int,
+        cuda_graphs: bool,
+        weights: bytes | None = None,
+    ) -> None:
         self.lock = threading.RLock()
         self._error = _abi.Error()
         self.model = ctypes.c_void_p()
@@ -88,7 +95,9 @@ class Library:
                 device = _current_cuda_device() if self.on_gpu else 0
             self.device = (self.info.device_type, device)
 
-            model_options = _abi.ModelOptions(ctypes.sizeof(_abi.ModelOptions), None, device)
+            model_options = _abi.ModelOptions(
+                ctypes.sizeof(_abi.ModelOptions), None, device, weights
+            )
             self.call(api.model_load, model_options, self.model)
             undo.callback(api.model_free, self.model)
 
@@ -123,6 +132,12 @@ class Library:
         if self._closed:
             raise InputError("the model is closed")
         return self._api
+
+    def require(self, member: str, feature: str) -> Any:
+        """A function of the table that an old library may lack."""
+        if self.api.struct_size <= getattr(_abi.Api, member).offset:
+            raise InputError(f"the library is from a version of ingot that had no {feature}")
+        return getattr(self.api, member)
 
     def call(self, function: Callable[..., int], *arguments: Any) -> None:
         """Calls a function of the table, and raises its failure."""

@@ -4,6 +4,7 @@ import ctypes
 import json
 import numbers
 import os
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,8 @@ from . import _abi
 from ._calling import Calling
 from ._errors import InputError
 from ._launch import Launcher
-from ._library import Library, read_tensor_infos
-from ._tensors import HOST, Device, Framework, describe, framework_of
+from ._library import Library, TensorInfo, read_tensor_infos
+from ._tensors import HOST, Device, Framework, describe, framework_of, item_bytes
 
 _RANDOM_STATE = "ingot.random"
 
@@ -51,11 +52,14 @@ class Model:
         self.metadata: dict[str, Any] = json.loads(info.metadata)
         self._storages = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
         # The C interface copies whole storages, and several buffers may be views of one.
-        self._buffers = {
+        self._state_views = {
             view["name"]: (storage["name"], view)
             for storage in self.metadata["state"]
             for view in storage["tensors"]
         }
+        has_weights = info.struct_size > _abi.ModelInfo.weights.offset
+        weights = read_tensor_infos(info.weights, info.num_weights) if has_weights else []
+        self.weights: Mapping[str, TensorInfo] = {weight.name: weight for weight in weights}
         self._entries: dict[str, Entry] = {}
         for index, described in enumerate(self.metadata["entries"]):
             entry = Entry(Launcher(library, info.entries[index].contents), described["calling"])
@@ -82,7 +86,7 @@ class Model:
             copies = {name: self._read(name, framework) for name in self._storages}
         return {
             name: framework.view(copies[storage], view["shape"], view["strides"], view["offset"])
-            for name, (storage, view) in self._buffers.items()
+            for name, (storage, view) in self._state_views.items()
         }
 
     def load_state(self, values: Mapping[str, Any]) -> None:
@@ -91,9 +95,9 @@ class Model:
         copies: dict[str, Any] = {}
         with self._library.lock:
             for name, value in values.items():
-                if name not in self._buffers:
-                    raise InputError(f"there is no state '{name}', only {list(self._buffers)}")
-                storage, view = self._buffers[name]
+                if name not in self._state_views:
+                    raise InputError(f"there is no state '{name}', only {list(self._state_views)}")
+                storage, view = self._state_views[name]
                 tensor = framework.adopt(value, name, written=False)
                 layout, dtype = framework.layout(tensor, name), self._storages[storage].dtype
                 if (layout.dtype, list(layout.shape)) != (dtype, view["shape"]):
@@ -138,6 +142,41 @@ class Model:
             library.call(function, library.context, _RANDOM_STATE.encode(), argument, None)
         return words[0], words[1]
 
+    def load_weights(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Replaces weights by name, from tensors or a safetensors file, and folds them again.
+
+        If one of them is refused, none changes. A buffer that the model writes takes its new value
+        now, and again at each `reset_state`.
+        """
+        library = self._library
+        with library.lock:
+            if isinstance(values, Mapping):
+                self._write_weights(values)
+            else:
+                load = library.require("weights_load", "replaceable weights")
+                library.call(load, library.model, os.fsencode(values))
+                with open(values, "rb") as file:
+                    values = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            for storage in {s for name, (s, _) in self._state_views.items() if name in values}:
+                library.call(library.api.state_reset, library.context, storage.encode(), None)
+
+    def _write_weights(self, values: Mapping[str, Any]) -> None:
+        library = self._library
+        framework = framework_of(list(values.values()))
+        tensors = [framework.adopt(value, name, False) for name, value in values.items()]
+        arguments = (_abi.DLTensor * len(values))()
+        for name, tensor, argument in zip(values, tensors, arguments, strict=True):
+            dtype, shape, strides, device = framework.layout(tensor, name)
+            if any(stride % item_bytes(dtype) for stride in strides):
+                raise InputError(f"the strides of '{name}' are not whole elements")
+            describe(argument, dtype, shape, range(len(shape)), device)
+            for axis, stride in enumerate(strides):
+                argument.strides[axis] = stride // item_bytes(dtype)
+            argument.data = framework.address(tensor)
+        names = (ctypes.c_char_p * len(values))(*(name.encode() for name in values))
+        write = library.require("weights_write", "replaceable weights")
+        library.call(write, library.model, names, arguments, len(values))
+
     def _state_device(self, framework: Framework) -> Device:
         return HOST if framework.host_only else self._library.device
 
@@ -169,9 +208,7 @@ class Model:
         """Writes the schedules that a lazy library has chosen so far, as a tuning file."""
         library, length = self._library, ctypes.c_size_t()
         with library.lock:
-            if library.api.struct_size <= _abi.Api.tuning.offset:
-                raise InputError("the library is from a version of ingot that had no tuning")
-            library.call(library.api.tuning, library.model, None, 0, length)
+            library.call(library.require("tuning", "tuning"), library.model, None, 0, length)
             text = ctypes.create_string_buffer(length.value + 1)
             library.call(library.api.tuning, library.model, text, len(text), length)
         target = Path(path)
@@ -183,6 +220,9 @@ class Model:
     def close(self) -> None:
         """Frees the model and unloads its library now, not when it is garbage collected."""
         self._library.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a loaded model cannot be pickled or copied: load its library again")
 
     def __enter__(self) -> Self:
         return self
@@ -200,13 +240,23 @@ def load(
     device: int | None = None,
     threads: int = 0,
     cuda_graphs: bool = True,
+    weights: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Loads the library at `path`, which is never searched for.
 
     `device` is a GPU's ordinal, by default PyTorch's current one. `threads` limits a CPU library;
-    0 means as many as the process may use.
+    0 means as many as the process may use. `weights` is a safetensors file to use instead of the
+    library's own weights, or of some of them. If the program has imported PyTorch, the model is
+    also a torch.nn.Module.
     """
     from ._training import TrainingModel  # It builds on this module.
 
-    library = Library(os.fspath(path), device, threads, cuda_graphs)
-    return (TrainingModel if "training" in json.loads(library.info.metadata) else Model)(library)
+    file = None if weights is None else os.fsencode(weights)
+    library = Library(os.fspath(path), device, threads, cuda_graphs, file)
+    if "training" in json.loads(library.info.metadata):
+        return TrainingModel(library)
+    if sys.modules.get("torch") is None:
+        return Model(library)
+    from ._module import Module
+
+    return Module(library)

@@ -159,6 +159,10 @@ class TrainingModel(Model):
         super().load_state(values)
         self._updates += 1
 
+    def load_weights(self, values: Any) -> None:
+        super().load_weights(values)
+        self._updates += 1
+
     def reset_state(self) -> None:
         super().reset_state()
         self._updates += 1
@@ -238,7 +242,7 @@ class TrainingModel(Model):
     def _view(self, name: str) -> Any:
         """A tensor on the state's own memory, which it keeps from being freed."""
         torch = importlib.import_module("torch")
-        storage, view = self._buffers[name]
+        storage, view = self._state_views[name]
         info, library = self._storages[storage], self._library
         described = _abi.DLTensor()
         with library.lock:
