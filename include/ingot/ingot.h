@@ -64,7 +64,7 @@ typedef struct {
 #endif
 
 /* Rises whenever something is appended to this interface. */
-#define INGOT_API_VERSION 1
+#define INGOT_API_VERSION 2
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
@@ -72,7 +72,7 @@ typedef int32_t ingot_status;
 enum {
   INGOT_OK = 0,
   INGOT_INVALID_ARGUMENT = 1, /* The call was refused, and changed nothing. */
-  INGOT_NOT_FOUND = 2,        /* No entry point or state has that name. */
+  INGOT_NOT_FOUND = 2,        /* No entry point, state, weight or file has that name. */
   INGOT_OUT_OF_MEMORY = 3,
   INGOT_UNAVAILABLE = 4,  /* No driver, the wrong GPU, or too old a processor. */
   INGOT_FAULT = 5,        /* A kernel met bad data, such as an index out of range. */
@@ -124,6 +124,8 @@ typedef struct ingot_model_info {
   const ingot_entry_info *const *entries;
   size_t num_states;
   const ingot_tensor_info *const *states;
+  size_t num_weights; /* The parameters, buffers and constants that the model was exported with. */
+  const ingot_tensor_info *const *weights;
 } ingot_model_info;
 
 /* ---- Handles and options --------------------------------------------------------------------- */
@@ -146,6 +148,9 @@ typedef struct ingot_model_options {
   size_t struct_size;
   const ingot_allocator *allocator; /* Copied. NULL for the built-in one. */
   int64_t device_id;                /* The CUDA device's ordinal. */
+  /* A safetensors file, as for ingot_weights_load. One that has every weight takes the place of
+   * the file that a library compiled with `--weights external` looks for beside itself. */
+  const char *weights;
 } ingot_model_options;
 
 enum {
@@ -201,6 +206,10 @@ typedef struct ingot_api {
 
   ingot_status (*tuning)(ingot_model *model, char *text, size_t capacity, size_t *length,
                          ingot_error *error);
+
+  ingot_status (*weights_write)(ingot_model *model, const char *const *names,
+                                const DLTensor *values, size_t count, ingot_error *error);
+  ingot_status (*weights_load)(ingot_model *model, const char *path, ingot_error *error);
 } ingot_api;
 
 /* The one fixed symbol of every shared library, for dlsym. */
@@ -331,6 +340,23 @@ static inline ingot_status ingot_device_copy(ingot_model *model, void *to, const
 static inline ingot_status ingot_tuning(ingot_model *model, char *text, size_t capacity,
                                         size_t *length, ingot_error *error) {
   return INGOT_CALL_(model, tuning, (model, text, capacity, length, error));
+}
+
+/* Replaces weights by name, in all of the model's contexts, and folds them again. Each value has
+ * the exported dtype and shape, any strides, and is on the host or on the model's device. The call
+ * waits for runs and for the device's queued work, and has finished with the values on return. For
+ * a state, it sets the value that a new context or a reset gives. */
+static inline ingot_status ingot_weights_write(ingot_model *model, const char *const *names,
+                                               const DLTensor *values, size_t count,
+                                               ingot_error *error) {
+  return INGOT_CALL_(model, weights_write, (model, names, values, count, error));
+}
+
+/* The same for the tensors of a safetensors file. A name that the model lacks is refused, unless
+ * the file has every weight. */
+static inline ingot_status ingot_weights_load(ingot_model *model, const char *path,
+                                              ingot_error *error) {
+  return INGOT_CALL_(model, weights_load, (model, path, error));
 }
 
 #undef INGOT_CALL_

@@ -2,6 +2,7 @@
 
 #include "Constants.h"
 #include "CustomOps.h"
+#include "Lowering.h"
 #include "Tuning.h"
 
 #include "ingot/Archive/Import.h"
@@ -12,7 +13,6 @@
 #include "ingot/Target/CPU/Emit.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/xxhash.h"
 
 #include <deque>
 #include <set>
@@ -26,8 +26,7 @@ namespace {
 /// The model on its way to one target.
 struct Variant {
   Target target;
-  OwningOpRef<ModuleOp> module, constants;
-  FoldedConstants folded;
+  OwningOpRef<ModuleOp> module;
 };
 
 class Compilation {
@@ -60,16 +59,10 @@ public:
   }
 
   Error write() {
-    WeightSource weights = [&](prim::GlobalOp global) { return bytesOf(global); };
     SmallVector<ModuleOp> modules;
     for (Variant &variant : variants) {
       if (Error error = lower(variant, Stage::Plan))
         return error;
-      if (variant.constants)
-        if (Error error = variant.folded.evaluate(*variant.constants, *variant.module, weights))
-          return error;
-      if (variants.size() > 1)
-        nameFoldedContents(variant);
       modules.push_back(*variant.module);
     }
     UserCode user;
@@ -77,7 +70,14 @@ public:
       if (Error error = customOps->build(llvm::map_to_vector(modules, Target::of), options.jobs)
                             .moveInto(user))
         return error;
-    return writeLibrary(modules, weights, options.output, options.jobs, user);
+    llvm::for_each(user.files, options.onRead);
+    LinkInputs inputs = {.objects = user.objects,
+                         .flags = user.flags,
+                         .bytesOf = [&](prim::GlobalOp global) { return bytesOf(global); },
+                         .storage = options.weights};
+    if (Error error = folded.addTo(inputs, options.jobs))
+      return error;
+    return writeLibrary(modules, inputs, options.output, options.jobs);
   }
 
   Error print(Stage stage, raw_ostream &os) {
@@ -162,10 +162,7 @@ private:
     if (stage < Stage::Plan)
       return Error::success();
 
-    if (auto nested = module.getOps<ModuleOp>(); !nested.empty()) {
-      variant.constants = *nested.begin();
-      variant.constants.get()->remove();
-    }
+    folded.takeFrom(module);
     if (options.lazy)
       module->setAttr(plan::kLazyAttribute, UnitAttr::get(&context));
     if (tuning)
@@ -176,31 +173,10 @@ private:
   }
 
   llvm::Expected<ArrayRef<char>> bytesOf(prim::GlobalOp global) {
-    const std::optional<StringRef> file = global.getFile();
-    if (!file)
-      return llvm::find_if(variants,
-                           [&](const Variant &variant) {
-                             return variant.module.get() == global->getParentOp();
-                           })
-          ->folded.bytesOf(global);
-    llvm::Expected<StringRef> bytes = archives[global.getArchive()]->getBytes(*file);
+    llvm::Expected<StringRef> bytes = archives[global.getArchive()]->getBytes(*global.getFile());
     if (!bytes)
       return bytes.takeError();
     return ArrayRef(bytes->data(), bytes->size());
-  }
-
-  /// Each target folds constants of its own, and most come out the same, under any symbol.
-  void nameFoldedContents(Variant &variant) {
-    for (prim::GlobalOp global : variant.module->getOps<prim::GlobalOp>()) {
-      if (global.getFile() || global.getState())
-        continue;
-      const ArrayRef<char> bytes = variant.folded.bytesOf(global);
-      const llvm::XXH128_hash_t hash =
-          llvm::xxh3_128bits(llvm::arrayRefFromStringRef({bytes.data(), bytes.size()}));
-      global->setAttr(
-          shim::kContentsAttribute,
-          StringAttr::get(&context, "#" + Twine(hash.high64) + "-" + Twine(hash.low64)));
-    }
   }
 
   static Error printText(raw_ostream &os, llvm::Expected<std::string> text) {
@@ -215,6 +191,7 @@ private:
   std::vector<std::unique_ptr<archive::Archive>> archives;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::deque<Variant> variants;
+  FoldedConstants folded;
 };
 
 } // namespace

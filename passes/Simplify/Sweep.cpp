@@ -84,8 +84,9 @@ struct Simplify : impl::SimplifyBase<Simplify> {
     prim::sweep(getOperation());
     DenseSet<StringAttr> used;
     getOperation().walk([&](prim::ReadOp read) { used.insert(read.getGlobalAttr().getAttr()); });
+    // A checkpoint may name an unused weight, so the library has to know it, though not hold it.
     for (auto global : llvm::make_early_inc_range(getOperation().getOps<prim::GlobalOp>()))
-      if (!global.getState() && !used.contains(global.getSymNameAttr()))
+      if (!global.getState() && !global.getTensors() && !used.contains(global.getSymNameAttr()))
         global.erase();
   }
 };

@@ -4,7 +4,7 @@
 #include "core/call.h"
 
 #include "core/check.h"
-#include "core/payload.h"
+#include "core/weights.h"
 
 #include <string.h>
 
@@ -191,7 +191,7 @@ ingot_status ingot_call_state_reset(ingot_context *context, const char *name, vo
     const IngotExtent extent = ingot_library.states[i];
     if (extent.bytes > 0)
       INGOT_TRY(ingot_library.backend->transfer(context, context->state + extent.offset,
-                                                ingot_payload_state(i), extent.bytes,
+                                                ingot_first_state(context->model, i), extent.bytes,
                                                 INGOT_COPY_TO_DEVICE, stream, error));
   }
   return INGOT_OK;

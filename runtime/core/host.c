@@ -79,6 +79,15 @@ void ingot_host_external(IngotCall *call, const int64_t *words, size_t num_words
   }
 }
 
+bool ingot_host_run_body(IngotCpu *cpu, void (*body)(IngotCall *), IngotCall *call) {
+  HostContext context = {.cpu = cpu};
+  IngotCall alone = *call;
+  alone.fault = (char *)&context.fault;
+  alone.queue = &context;
+  body(&alone);
+  return context.fault == 0;
+}
+
 static ingot_status load(ingot_model *model, ingot_error *error) {
   const char *missing = ingot_cpu_missing_feature();
   if (missing)

@@ -6,6 +6,8 @@
 #include "core/shim.h"
 #include "cpu/cpu.h"
 
+#include <stdbool.h>
+
 #pragma GCC visibility push(hidden)
 
 extern const IngotBackend ingot_host_backend;
@@ -23,6 +25,9 @@ void ingot_host_gemm(IngotCall *call, const IngotCpuGemm *gemm, IngotCpuEpilogue
 void ingot_host_copy(IngotCall *call, char *to, const char *from, int64_t bytes);
 /// core/external.h describes the words.
 void ingot_host_external(IngotCall *call, const int64_t *words, size_t num_words);
+
+/// Runs a body that belongs to no context, such as a fold's. False if a kernel met bad data.
+bool ingot_host_run_body(IngotCpu *cpu, void (*body)(IngotCall *), IngotCall *call);
 
 #pragma GCC visibility pop
 

@@ -1,6 +1,7 @@
 #include "cuda/model.h"
 
 #include "core/payload.h"
+#include "core/sources.h"
 #include "cuda/external.h"
 #include "cuda/tuner.h"
 
@@ -169,6 +170,8 @@ static ingot_status load_contents(IngotCudaModel *model, ingot_error *error) {
       INGOT_TRY(ingot_cuda_load_function(model, i, ingot_payload_image(i), error));
   INGOT_TRY(ingot_allocate(&model->common, ingot_library.weight_bytes, "the weights",
                            &model->common.weights, error));
+  if (!ingot_sources.prepared)
+    return INGOT_OK;
   return ingot_cuda_upload(model, model->common.weights, ingot_payload_weights(),
                            ingot_library.weight_bytes, error);
 }

@@ -1,11 +1,10 @@
-add_executable(ingot
-  Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp Output.cpp Run.cpp
-  SampleInputs.cpp Session.cpp TrainingArguments.cpp Tune.cpp)
-target_sources(ingot PRIVATE
-  Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp Metadata.cpp)
+add_executable(ingot Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp
+  Output.cpp Run.cpp Depfile.cpp Help.cpp SampleInputs.cpp Session.cpp TrainingArguments.cpp
+  Tune.cpp)
+target_sources(ingot PRIVATE Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp
+  Metadata.cpp)
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)
 # Header-only, so that the command stays one self-contained file.
 target_compile_definitions(ingot PRIVATE FMT_HEADER_ONLY INGOT_VERSION="${PROJECT_VERSION}")
-target_precompile_headers(ingot PRIVATE
-  <CLI/CLI.hpp> <nlohmann/json.hpp> <llvm/Support/Error.h> <llvm/Support/FormatVariadic.h>
-  <mlir/IR/Types.h>)
+target_precompile_headers(ingot PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp> <llvm/Support/Error.h>
+  <llvm/Support/FormatVariadic.h> <mlir/IR/Types.h>)

@@ -1,6 +1,7 @@
 // `ingot compile`
 
 #include "CompileArguments.h"
+#include "Depfile.h"
 #include "Output.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -19,7 +20,7 @@ const std::vector<std::pair<std::string, Stage>> stages = {
 
 struct Options {
   CompileArguments compile;
-  std::string output, emit, kernels;
+  std::string output, emit, kernels, weights, depfile;
 };
 
 Error emit(const CompileOptions &compile, const Options &options) {
@@ -37,6 +38,7 @@ Error run(const Options &options) {
   if (Error error = options.compile.resolve(options.output).moveInto(compile))
     return error;
   compile.lazy = options.kernels == "lazy";
+  compile.weights = options.weights == "external" ? WeightStorage::External : compile.weights;
   if (!options.emit.empty()) {
     // The text must not depend on the name of the file that it goes to.
     compile.output = "libmodel.so";
@@ -44,12 +46,20 @@ Error run(const Options &options) {
   }
 
   compile.output = options.output;
+  std::vector<std::string> inputs;
+  for (const EntrySource &entry : compile.entries)
+    inputs.push_back(entry.path);
+  for (const std::string &path : {compile.tuning, compile.customOps})
+    if (!path.empty())
+      inputs.push_back(path);
+  compile.onRead = [&](StringRef path) { inputs.push_back(path.str()); };
   auto start = std::chrono::steady_clock::now();
   if (Error error = compileLibrary(compile))
     return error;
   std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   trace(formatv("wrote {0} in {1:f2} s", options.output, elapsed.count()));
-  return Error::success();
+  return options.depfile.empty() ? Error::success()
+                                 : writeDepfile(options.depfile, options.output, inputs);
 }
 
 } // namespace
@@ -57,7 +67,8 @@ Error run(const Options &options) {
 Action defineCompile(CLI::App &command) {
   auto options = std::make_shared<Options>();
   options->compile.declare(command);
-  command.add_option("-o,--output", options->output, "The library; its header goes beside it");
+  command.add_option("-o,--output", options->output,
+                     "The library, libNAME.so or static libNAME.a; its header goes beside it");
   command.add_option("--emit", options->emit, "Print this stage as text, and make no library")
       ->check(CLI::IsMember(stages));
   command
@@ -65,6 +76,14 @@ Action defineCompile(CLI::App &command) {
                   "Compile GPU kernels now (aot, the default), or compile and tune them at the "
                   "first call (lazy)")
       ->check(CLI::IsMember({"aot", "lazy"}));
+  command
+      .add_option("--weights", options->weights,
+                  "Put the weights in the library (embed, the default), or beside it in "
+                  "NAME.weights.safetensors")
+      ->check(CLI::IsMember({"embed", "external"}));
+  command
+      .add_option("--depfile", options->depfile, "List the files that were read, for Make or Ninja")
+      ->excludes("--emit");
   return [options] { return run(*options); };
 }
 

@@ -146,6 +146,7 @@ void printSummary(const Json &info, bool isLibrary, bool all) {
 Error run(const Options &options) try {
   auto file = MemoryBuffer::getFile(options.path, false, /*RequiresNullTerminator=*/false);
   bool isLibrary = file && (*file)->getBuffer().starts_with("\177ELF");
+  isLibrary |= file && (*file)->getBuffer().starts_with("!<arch>\n");
   Expected<Json> info = isLibrary ? describeLibrary(options.path) : describeArchive(options.path);
   if (!info)
     return info.takeError();

@@ -1,6 +1,9 @@
 // The `ingot` command: parses the command line, and turns failures into messages and statuses.
 
 #include "Commands.h"
+#include "Help.h"
+
+#include "ingot/Support/Progress.h"
 
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
@@ -30,6 +33,7 @@ constexpr Command commands[] = {
     {"check", "Compare a library with golden files", defineCheck},
     {"tune", "Measure kernel schedules on a GPU, and write a tuning file", defineTune},
     {"ops", "List the operators that ingot supports", defineOps},
+    {"completion", "Print a script that completes ingot's commands in a shell", defineCompletion},
 };
 
 int fail(Fault fault, StringRef text) {
@@ -66,7 +70,10 @@ Error flushResults() {
 
 } // namespace
 
-void cli::note(const Twine &text) { spdlog::info("ingot: {}", text.str()); }
+void cli::note(const Twine &text) {
+  Progress::erase();
+  spdlog::info("ingot: {}", text.str());
+}
 void cli::trace(const Twine &text) { spdlog::debug("ingot: {}", text.str()); }
 
 int main(int argc, char **argv) {
@@ -87,10 +94,11 @@ int main(int argc, char **argv) {
     CLI::App *parser = app.add_subcommand(command.name, command.summary);
     actions.emplace_back(parser, command.define(*parser));
     parser->add_flag_callback(
-        "-q,--quiet", [] { spdlog::set_level(spdlog::level::err); }, "Print no notes");
+        "-q,--quiet", [] { spdlog::set_level(spdlog::level::err); }, "Print no notes or progress");
     parser->add_flag_callback(
         "-v,--verbose", [] { spdlog::set_level(spdlog::level::debug); }, "Print times too");
   }
+  improveHelp(app);
 
   try {
     app.parse(argc, argv);
@@ -102,6 +110,8 @@ int main(int argc, char **argv) {
     return fail(Fault::BadInput, fmt::format("{} (see `{} --help`)", error.what(), command));
   }
 
+  if (spdlog::should_log(spdlog::level::info))
+    Progress::enable();
   for (auto &[parser, action] : actions)
     if (parser->parsed()) {
       Error result = action();

@@ -49,6 +49,8 @@ void SessionOptions::declare(CLI::App &command) {
                   "A .safetensors, .npz or .npy file, or NAME=FILE for one input; may be repeated")
       ->allow_extra_args(false);
   command.add_option("--entry", entry, "The entry point (default: the only one, or forward)");
+  command.add_option("--weights", weights,
+                     "A .safetensors file of weights to use instead, by name");
   command.add_option("--threads", threads, "CPU threads (default: all that the process may use)")
       ->check(CLI::Range(1, 4096));
   command.add_option("--device", device, "The GPU's ordinal (default: 0)")
@@ -84,7 +86,8 @@ Expected<std::unique_ptr<Session>> Session::peek(const SessionOptions &options) 
 
 Error Session::start(const SessionOptions &options) {
   device = {DLDeviceType(info().device_type), options.device};
-  ingot_model_options modelOptions{sizeof modelOptions, nullptr, options.device};
+  ingot_model_options modelOptions{sizeof modelOptions, nullptr, options.device,
+                                   options.weights.empty() ? nullptr : options.weights.c_str()};
   if (Error error = check(api->model_load(&modelOptions, &model, &failure)))
     return error;
   ingot_context_options contextOptions{sizeof contextOptions, options.threads,
@@ -107,6 +110,8 @@ Error Session::loadLibrary(StringRef path) {
   // Loading a foreign library would run its code, and loading a truncated one would crash.
   if (Error error = readMetadata(path).takeError())
     return error;
+  if (path.ends_with(".a"))
+    return badInput(path + " is a static library, which only a linker can use; compile a .so too");
   // Given a bare name, dlopen would search the system's libraries.
   SmallString<128> absolute(path);
   if (std::error_code code = sys::fs::make_absolute(absolute))

@@ -13,7 +13,7 @@
 namespace ingot::cli {
 
 struct SessionOptions {
-  std::string library, entry;
+  std::string library, entry, weights;
   /// FILE, or NAME=FILE for a file of one tensor.
   std::vector<std::string> inputs;
   int threads = 0, device = 0;

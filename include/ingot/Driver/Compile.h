@@ -3,6 +3,7 @@
 #ifndef INGOT_DRIVER_COMPILE_H
 #define INGOT_DRIVER_COMPILE_H
 
+#include "ingot/Link/WeightStorage.h"
 #include "ingot/Passes/Options.h"
 
 #include "llvm/Support/Error.h"
@@ -30,6 +31,9 @@ struct CompileOptions {
   std::string tuning;    ///< The path of a tuning file, if any
   std::string customOps; ///< The path of a custom-operator file, if any
   bool lazy = false;     ///< Embed kernel sources, to be compiled and tuned at the first call
+  WeightStorage weights = WeightStorage::Embedded;
+  /// Told of each file that is read, beside those that are named above.
+  std::function<void(llvm::StringRef)> onRead = [](llvm::StringRef) {};
   /// Told of things that are not errors, but that the user should know.
   std::function<void(const llvm::Twine &)> note = [](const llvm::Twine &) {};
   unsigned jobs = 0; ///< 0 uses every core

@@ -49,6 +49,11 @@ std::string quote(llvm::StringRef text);
 /// `text`, without whatever could end a comment or continue it on another line.
 std::string comment(llvm::StringRef text);
 
+/// The initializer of a DLDataType.
+std::string spellDType(DType dtype);
+/// Declares the kernels and epilogues that a library for the CPU calls.
+void declareCpuFunctions(const Library &library, llvm::raw_ostream &os);
+
 /// Spells expressions in one entry's functions, and notices symbols that have no value there.
 class Speller {
 public:
