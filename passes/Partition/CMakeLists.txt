@@ -1,5 +1,6 @@
 ingot_library(IngotPartition
-  SOURCES FusePrologues.cpp Grouping.cpp HoistConstants.cpp Naming.cpp Partition.cpp Storage.cpp
-  DEPENDS IngotKernel IngotTargetCUDA)
+  SOURCES FusePrologues.cpp Grouping.cpp HoistConstants.cpp Naming.cpp Partition.cpp
+  Siblings.cpp Storage.cpp
+  DEPENDS IngotAutodiff IngotKernel IngotTargetCUDA)
 ingot_tablegen(IngotPartition ingot/Passes/Partition.td
   Partition.h.inc "-gen-pass-decls -name Partition")

@@ -71,6 +71,7 @@ bool mayBeLoose(mlir::Operation *op);
 void buildMainLoop(Job &job);
 void buildGemm(Job &job);
 void buildAttention(Job &job);
+void buildSortedScatter(Job &job, prim::ScatterOp scatter);
 /// Fills the block of a gemm's prologue, which computes the [rows, columns] tensor `lhs`.
 void buildPrologue(Job &job, mlir::Block &body, mlir::Value lhs);
 

@@ -8,7 +8,7 @@
 namespace ingot::prim {
 
 /// A rule that replaces the second product of an attention that is written out.
-Tensor recognizeAttention(Tensor result);
+Tensor recognizeAttention(Tensor result, bool differentiable);
 
 /// Replaces `mask` with what is left of it, which may be nothing, if it has a causal factor.
 bool extractCausal(Tensor &mask);

@@ -37,7 +37,7 @@ public:
     at = axisVariables(shape);
   }
 
-  Tensor run() {
+  Tensor run(bool differentiable) {
     // The fused result has been rounded already.
     auto rounds = [&](Operation *user) {
       return isa<CastOp>(user) && dtypeOf(user->getResult(0)) == dtype;
@@ -52,7 +52,7 @@ public:
     // No fused kernel takes more, so it would only be written out again.
     if (std::max(shapeOf(query.tensor).back().range().max, result.size(-1).range().max) > 256)
       return {};
-    return build();
+    return build(differentiable);
   }
 
 private:
@@ -162,17 +162,27 @@ private:
     });
   }
 
-  Tensor build() {
+  Tensor build(bool differentiable) {
     // A modest fill becomes the lowest float, which is right only if nothing is done after it.
     for (const Adjustment &adjustment : ArrayRef(adjustments).drop_back(!adjustments.empty()))
       if (adjustment.kind >= Adjustment::FillUnless && adjustment.number > kAbsorbingScore)
         return {};
 
+    // Where a query's keys are all hidden by finite numbers, a gradient gets past one that is added
+    // but not past one that is filled in, and a single mask cannot tell them apart.
+    bool adds = false, fills = false, fillsFinite = false;
+    for (const Adjustment &adjustment : adjustments) {
+      adds |= adjustment.kind == Adjustment::Add;
+      fills |= adjustment.kind >= Adjustment::FillUnless;
+      fillsFinite |= adjustment.kind >= Adjustment::FillUnless && std::isfinite(adjustment.number);
+    }
+    if (differentiable && adds && fillsFinite)
+      return {};
+
     ImplicitLocOpBuilder &builder = result.getBuilder();
     builder.setLoc(loc);
     double scale = 1;
     Tensor mask;
-    bool fills = false;
     for (const Adjustment &adjustment : adjustments) {
       if (adjustment.kind == Adjustment::Scale) {
         scale *= adjustment.number;
@@ -185,7 +195,6 @@ private:
         mask = mask ? mask.to(DType::F32) + operand.to(DType::F32) : operand;
         continue;
       }
-      fills = true;
       double fill = adjustment.number > kAbsorbingScore ? std::numeric_limits<float>::lowest()
                                                         : adjustment.number;
       mask = where(adjustment.kind == Adjustment::FillIf ? ~operand : operand,
@@ -199,7 +208,7 @@ private:
         builder, values.type().with({shape[0], shape[2], shape[1], width}),
         rowsAlong(2, query).value(), rowsAlong(3, key).value(), values.value(), mask.value(),
         llvm::APFloat(scale), /*causal=*/false, /*nanIfHidden=*/bool(mask), /*cells=*/nullptr);
-    if (fills)
+    if (fills && !(differentiable && adds))
       attention->setAttr(kFillsAttribute, builder.getUnitAttr());
     return result.wrap(attention).transpose(1, 2).reshape(result.shape()).to(result.dtype());
   }
@@ -215,9 +224,9 @@ private:
 
 } // namespace
 
-Tensor recognizeAttention(Tensor result) {
+Tensor recognizeAttention(Tensor result, bool differentiable) {
   auto product = result.value().getDefiningOp<MatmulOp>();
-  return product ? Recognizer(product, result).run() : Tensor();
+  return product ? Recognizer(product, result).run(differentiable) : Tensor();
 }
 
 } // namespace ingot::prim

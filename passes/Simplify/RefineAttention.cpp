@@ -63,9 +63,12 @@ Tensor addCells(Tensor result) {
 }
 
 struct RefineAttention : impl::RefineAttentionBase<RefineAttention> {
+  using Base::Base;
+
   void runOnOperation() override {
     // Recognition counts uses, so it needs a sweep without dead operations.
-    sweep(getOperation(), recognizeAttention);
+    sweep(getOperation(),
+          [&](Tensor result) { return recognizeAttention(result, differentiable); });
     sweep(getOperation(), refine);
     sweep(getOperation(), addCells);
   }

@@ -40,6 +40,8 @@ def headline(row: Row) -> str:
         parts.append(f"({row['compile_alone_s']:.1f} s alone)")
     if peak := row.get("live_peak_bytes"):
         parts.append(f"workspace {row['workspace_bytes'] / peak:.2f}x live")
+    if peaks := row.get("peak_bytes"):
+        parts.append("peak MB: " + ", ".join(f"{who} {n / 1e6:.0f}" for who, n in peaks.items()))
     if "static" in row.get("ms", {}):
         parts.append(f"takes {row['ms']['ingot'] / row['ms']['static']:.2f}x static's time")
     if sass := row.get("sass"):

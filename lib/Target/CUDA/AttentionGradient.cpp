@@ -61,7 +61,7 @@ private:
 
   void addFused() {
     int panels = static_cast<int>(llvm::divideCeil(depth, 64) + llvm::divideCeil(width, 64));
-    int stages = panels == 2 ? 6 : 3;
+    int stages = panels == 2 ? 6 : 3, rowStages = panels == 2 ? 2 : 1;
     std::vector<TensorMapSpec> maps;
     std::string names;
     // The kernel never uses the map of a gradient that is not wanted.
@@ -88,8 +88,8 @@ private:
     Launch &launch = candidate.launch;
     launch.blocksPerProcessor = 1;
     launch.threads = 384;
-    launch.sharedBytes = 1024 + (2 + stages) * panels * 64 * 128 + 8 * 2 * 16 * 128 +
-                         stages * 64 * kNumberBytes + (stages + 1) * 16;
+    launch.sharedBytes = 1024 + (2 * rowStages + stages) * panels * 64 * 128 + 8 * 2 * 16 * 128 +
+                         stages * 64 * kNumberBytes + (stages + rowStages) * 16;
     launch.tensorMaps = std::move(maps);
   }
 

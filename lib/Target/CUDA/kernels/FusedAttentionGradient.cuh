@@ -28,7 +28,7 @@ public:
       prefetchTensorMap(maps.key);
       prefetchTensorMap(maps.value);
       prefetchTensorMap(maps.gradient);
-      FOR_LANES(stage, kStages + 1) {
+      FOR_LANES(stage, kStages + kRowStages) {
         full()[stage].init(1);
         empty()[stage].init(4 * kConsumers);
       }
@@ -54,8 +54,9 @@ private:
   // TMA pads the features with zeros.
   static constexpr int kDepth = (Config.depth + 15) & ~15, kWidth = (Config.width + 15) & ~15;
   static constexpr int kConsumers = 2, kRows = 64 * kConsumers, kStages = Config.stages;
-  /// There are registers for the rows, and to start a step before the last has ended.
+  /// There are the registers to start a step before the last has ended.
   static constexpr bool kNarrow = kDepth <= 64 && kWidth <= 64;
+  static constexpr int kRowStages = kNarrow ? 2 : 1;
   static_assert(Config.columns == 64);
 
   template <class Tile>
@@ -63,7 +64,7 @@ private:
 
   struct Progress {
     Ring<kStages> ring;
-    u32 rowParity = 0;
+    Ring<kRowStages> rows;
   };
 
   /// Blocks take units back and forth, which evens out what difference there is between them.
@@ -87,15 +88,17 @@ private:
   static constexpr u32 kPanel = 64 * 128, kSecondHalf = kDepthPanels * kPanel;
   static constexpr u32 kPairBytes = kSecondHalf + kWidthPanels * kPanel, kOutPanel = 16 * 128;
 
-  INLINE u32 rowPair(int consumer) const { return shared + consumer * kPairBytes; }
-  INLINE u32 columnPair(int stage) const { return rowPair(kConsumers + stage); }
+  INLINE u32 rowPair(int stage, int consumer) const {
+    return shared + (stage * kConsumers + consumer) * kPairBytes;
+  }
+  INLINE u32 columnPair(int stage) const { return rowPair(kRowStages, stage); }
   INLINE u32 outSlab(int warp) const { return columnPair(kStages) + warp * 2 * kOutPanel; }
   INLINE ColumnNumbers<64> numbers(int stage) const {
     return {outSlab(4 * kConsumers) + stage * ColumnNumbers<64>::kBytes};
   }
-  /// One for each stage, and then one for the rows.
+  /// One for each stage of columns, and then of rows.
   INLINE Barrier full() const { return {numbers(kStages).address}; }
-  INLINE Barrier empty() const { return full()[kStages + 1]; }
+  INLINE Barrier empty() const { return full()[kStages + kRowStages]; }
 
   //===--- The producer ---===//
 
@@ -112,11 +115,14 @@ private:
 
   template <class Tile>
   INLINE void produce(Tile tile, Progress &progress) const {
-    empty()[kStages].wait(progress.rowParity ^= 1);
+    const u32 rowStage = progress.rows.stage;
+    empty()[kStages + rowStage].wait(progress.rows.parity ^ 1);
+    progress.rows.advance();
     if (electOne()) {
-      full()[kStages].arriveExpecting(kConsumers * kPairBytes);
+      const Barrier arrived = full()[kStages + rowStage];
+      arrived.arriveExpecting(kConsumers * kPairBytes);
       FOR_LANES(i, kConsumers) {
-        loadPair<Tile::kKeyRows>(rowPair(i), full()[kStages], tile.row + 64 * i, tile.head,
+        loadPair<Tile::kKeyRows>(rowPair(rowStage, i), arrived, tile.row + 64 * i, tile.head,
                                  tile.batch);
       }
     }
@@ -153,33 +159,18 @@ private:
       empty()[stage].arrive();
   }
 
-  /// One half of a warpgroup's rows, as the A of a product. Two operands in shared memory would
-  /// take all of its bandwidth, so narrow rows are kept in registers.
+  /// The rows stay in shared memory. Were they in registers, ptxas 13.0 might reuse those for
+  /// another product's A, although the loop still needs them.
   template <int Features>
-  struct Rows {
-    u32 address;
-    u32 fragments[kNarrow ? Features / 16 : 1][4];
-
-    INLINE explicit Rows(u32 address) : address(address) {
-      const u32 own = swizzled((threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * 128 +
-                               threadIdx.x % 32 / 16 * 16);
-      if constexpr (kNarrow)
-        FOR_LANES(k, Features / 16) loadMatrices(address + (own ^ k * 32), fragments[k]);
+  INLINE static void startDotProducts(Scores &scores, u32 rows, u32 columns) {
+    const u64 a = matrixDescriptor(rows), b = matrixDescriptor(columns);
+    wgmmaFence();
+    FOR_LANES(k, Features / 16) {
+      const u32 offset = k / 4 * kPanel + k % 4 * 32;
+      wgmma<T>(scores, advanceDescriptor(a, offset), advanceDescriptor(b, offset), k > 0);
     }
-
-    INLINE void startDotProducts(Scores &scores, u32 columns) const {
-      const u64 a = matrixDescriptor(address), b = matrixDescriptor(columns);
-      wgmmaFence();
-      FOR_LANES(k, Features / 16) {
-        const u32 offset = k / 4 * kPanel + k % 4 * 32;
-        if constexpr (kNarrow)
-          wgmmaFromRegisters<T>(scores, fragments[k], advanceDescriptor(b, offset), k > 0);
-        else
-          wgmma<T>(scores, advanceDescriptor(a, offset), advanceDescriptor(b, offset), k > 0);
-      }
-      wgmmaCommit();
-    }
-  };
+    wgmmaCommit();
+  }
 
   template <int Count>
   INLINE static void startSums(f32 (&sums)[Count], Packed &factors, u32 columns) {
@@ -232,14 +223,9 @@ private:
                                                              row,   walk.column, numbers};
     };
 
-    full()[kStages].wait(progress.rowParity);
-    progress.rowParity ^= 1;
-    const Rows<kDepth> first(rowPair(consumer));
-    const Rows<kWidth> second(rowPair(consumer) + kSecondHalf);
-    if constexpr (kNarrow) {
-      fenceAsyncProxy();
-      release(kStages);
-    }
+    const u32 rowStage = progress.rows.stage, rows = rowPair(rowStage, consumer);
+    full()[kStages + rowStage].wait(progress.rows.parity);
+    progress.rows.advance();
 
     f32 ofFirst[kDepth / 2] = {}, ofSecond[kKeyRows ? kWidth / 2 : 1] = {};
     pinRegisters(ofFirst);
@@ -269,8 +255,8 @@ private:
       }();
 
       Scores weights, ofWeights;
-      first.startDotProducts(weights, columns);
-      second.startDotProducts(ofWeights, columns + kSecondHalf);
+      startDotProducts<kDepth>(weights, rows, columns);
+      startDotProducts<kWidth>(ofWeights, rows + kSecondHalf, columns + kSecondHalf);
       wgmmaWait<1>();
       pinRegisters(weights);
       releaseLast();
@@ -299,8 +285,7 @@ private:
         releaseLast();
       }
     }
-    if constexpr (!kNarrow)
-      release(kStages);
+    release(kStages + rowStage);
     wgmmaWait<0>();
     pinRegisters(ofFirst);
     pinRegisters(ofSecond);
