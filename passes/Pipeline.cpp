@@ -22,7 +22,7 @@ static void addDifferentiation(OpPassManager &passes, const PipelineOptions &opt
   passes.addPass(createPruneDetached());
   passes.addPass(createSimplify());
   if (options.numerics == Numerics::Fast)
-    passes.addPass(createRefineAttention());
+    passes.addPass(createRefineAttention({/*differentiable=*/true}));
   if (options.precision == Precision::BF16 || options.precision == Precision::F16)
     passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
   passes.addPass(createDifferentiate({llvm::to_vector(options.training->losses)}));
@@ -32,8 +32,10 @@ static void addDifferentiation(OpPassManager &passes, const PipelineOptions &opt
 static void addSplit(OpPassManager &passes, const PipelineOptions &options) {
   const TrainingOptions &training = *options.training;
   // Values are saved in the layout that they are computed in.
-  if (options.numerics == Numerics::Fast)
+  if (options.numerics == Numerics::Fast) {
     passes.addPass(createAssignLayouts());
+    passes.addPass(createAlignProducts());
+  }
   passes.addPass(createSplitTraining(
       {training.minCut, training.memoryBudget, llvm::to_vector(training.checkpoint)}));
   if (!training.optimizer.empty())
@@ -81,6 +83,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   if (rearrange)
     passes.addPass(createFoldScales());
   passes.addPass(createResolveCollisions());
+  passes.addPass(createSortScatters());
   passes.addPass(createExpandComposites());
   passes.addPass(createPackWeights());
   if (rearrange)

@@ -8,6 +8,7 @@
 #include "MinCut.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Support/Origin.h"
 
 #include <cmath>
@@ -76,6 +77,9 @@ double timeOf(Operation *op) {
   constexpr double kMultiplyAddsPerByte = 128, kElementsPerByte = 64;
   if (isAlias(op))
     return 0;
+  // Apart from its attention's kernel, it would be written out.
+  if (auto statistics = dyn_cast<AttentionStatisticsOp>(op); statistics && attentionOf(statistics))
+    return timeOf(attentionOf(statistics));
   if (isa<ReduceOp, SoftmaxOp, NormOp>(op))
     return elementsIn(op->getOperand(0)) / 2;
   double elements = elementsIn(op->getResult(0));

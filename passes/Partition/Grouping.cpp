@@ -1,5 +1,7 @@
 #include "Grouping.h"
 
+#include "Siblings.h"
+
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
@@ -43,6 +45,11 @@ public:
     for (Group *candidate : latestFirst)
       if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
         home = candidate;
+    // A norm's gradient takes two sums of the same rows, and needs both.
+    if (!home && fuse && alone.kind == Kind::Reduction && isTraining(*op->getBlock()) &&
+        !order.empty() && order.back()->kind == Kind::Reduction &&
+        tryJoin(op, alone, *order.back(), latestFirst))
+      home = order.back().get();
     // Scalar bookkeeping rides on any small kernel.
     for (size_t place = order.size(); !home && fuse && elementsOf(op) == 1 && place-- > 0;)
       if (Group *host = order[place].get();
@@ -285,6 +292,8 @@ std::vector<std::unique_ptr<Group>> formGroups(Block &body, const Storage &stora
     if (isa<AssertOp>(op) || isOpaque(&op) ||
         (op.getNumResults() == 1 && !isa<ReadOp, EmptyOp>(op) && storage.isStored(op.getResult(0))))
       grouper.add(&op);
+  if (fuse)
+    mergeSiblings(body, grouper.order, storage);
   return std::move(grouper.order);
 }
 

@@ -1,5 +1,7 @@
 #include "Storage.h"
 
+#include "Siblings.h"
+
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
@@ -201,6 +203,8 @@ void Storage::chooseByCost(Block &body, bool fuse) {
     // Masks and scalar bookkeeping cost less to redo than to load.
     bool isFree =
         cost.instructions <= 12 && cost.bytesRead <= std::max<int64_t>(bytesOf(value) / 4, 64);
+    isFree |= isTraining(body) && !demand.repeated && !cost.readsProduct && !isConstant(&op) &&
+              cost.instructions <= 100 && readsNoMoreThanItsSize(&op, *this);
     bool shared = demand.users > 1 || (demand.repeated && cost.instructions > 1);
     bool foldable = isConstant(&op) && demand.atRunTime;
     // Should the rest fail to join the epilogue, the narrow type goes through memory.

@@ -4,6 +4,7 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Dialect/Prim/Sorted.h"
 #include "ingot/Target/CUDA/Templates.h"
 
 #include "llvm/ADT/bit.h"
@@ -274,6 +275,8 @@ void buildScan(Job &job) {
 
 void buildScatter(Job &job) {
   ScatterOp scatter = *job.body().getOps<ScatterOp>().begin();
+  if (scatter->hasAttr(kSortedAttribute))
+    return buildSortedScatter(job, scatter);
   ArrayRef<Expr> shape = shapeOf(scatter.getUpdates());
   std::optional<Combiner> combiner = scatter.getCombiner();
 

@@ -1,5 +1,6 @@
 ingot_library(IngotSimplify
-  SOURCES AssignLayouts.cpp AttentionMasks.cpp
+  SOURCES AlignProducts.cpp SortScatters.cpp
+  AssignLayouts.cpp AttentionMasks.cpp
   ConcatInPlace.cpp Convolution.cpp EagerForms.cpp ResolveCollisions.cpp ExpandAttention.cpp
   ExpandComposites.cpp Fold.cpp FoldScales.cpp LowerPrecision.cpp MergeProducts.cpp NarrowRows.cpp
   RecognizeAttention.cpp RefineAttention.cpp Sort.cpp Sweep.cpp

@@ -56,7 +56,7 @@ int64_t partsFor(Tensor x, bool isStrided, Target target) {
     length = rows == 1 || isStrided ? std::min<int64_t>(x.size(-1).range().max, 1 << 16) : 0;
   // A team shares a contiguous row, while one thread walks down several strided ones.
   if (isStrided && target.isGpu() && rows >= 32)
-    return length < 256 ? 1 : std::min((1 << 18) / rows, length / 32);
+    return length <= 256 ? 1 : std::min((1 << 18) / rows, length / 32);
   return length < (1 << 16) || rows >= 128 ? 1 : std::min<int64_t>(length / 4096, 1024);
 }
 
@@ -69,6 +69,11 @@ Tensor splitReduction(ReduceOp op, Tensor result, Target target) {
   Combiner combiner = op.getCombiner();
   x = x.to(computeType(x.dtype()));
   sym::Expr length = x.size(-1), each = sym::ceilDiv(length, parts * 8) * 8;
+  // Parts that come out even need no test in their loop, which can then load ahead.
+  if (each.isConstant())
+    if (int64_t even = llvm::bit_floor<uint64_t>(each.offset());
+        sym::provablyMultiple(length, even))
+      each = even;
   if (length.isConstant())
     parts = sym::ceilDiv(length, each).offset();
   // Repeating an element leaves a maximum as it is.

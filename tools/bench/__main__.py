@@ -17,7 +17,17 @@ _TOOLS = Path(__file__).resolve().parents[1]
 sys.path[:1] = [str(_TOOLS), str(_TOOLS.parent / "runtime" / "python")]
 
 from bench import jobs, report  # noqa: E402
-from bench.modes import COMPILED_PEERS, MODES, PEERS, QUANTIZED, SUITE, WORKLOADS, Spec, peers_for  # noqa: E402
+from bench.modes import (  # noqa: E402
+    COMPILED_PEERS,
+    MEASURE,
+    MODES,
+    PEERS,
+    QUANTIZED,
+    SUITE,
+    WORKLOADS,
+    Spec,
+    peers_for,
+)
 
 
 def _peer_list(text: str) -> tuple[str, ...]:
@@ -82,7 +92,7 @@ def _compile_peers(specs: list[Spec], options: argparse.Namespace) -> bool:
         jobs.Job(f"{spec.name} {peer}", "bench.peers:compile_peer", (spec, peer))
         for peer in COMPILED_PEERS
         for spec in specs
-        if peer in spec.peers
+        if peer in spec.peers and spec.mode.job == MEASURE
     ]
     # Left alone, each Inductor would start a worker for every core.
     at_once = max(1, min(len(work), options.peer_jobs))
@@ -107,9 +117,7 @@ def _in_groups(work: list[jobs.Job], options: argparse.Namespace) -> Iterator[jo
 
 
 def _measure(specs: list[Spec], options: argparse.Namespace) -> bool:
-    work = [
-        jobs.Job(spec.name, "bench.measure:measure", (spec,), {"name": spec.name}) for spec in specs
-    ]
+    work = [jobs.Job(spec.name, spec.mode.job, (spec,), {"name": spec.name}) for spec in specs]
     settings = ("mode", "target", "dtype", "tiny", "peers", "flags", "rounds")
     document: dict[str, Any] = {name: getattr(options, name) for name in settings}
     rows = document["cases"] = [job.result for job in work]

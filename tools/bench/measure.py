@@ -28,7 +28,7 @@ def _describe(subject: Subject, archive: Path, library: Path) -> Iterator[Update
         yield {"sass": toolchain.count_sass(library, ("HGMMA", "UTMALDG"))}
 
 
-def _seconds_since(start: float) -> float:
+def seconds_since(start: float) -> float:
     return round(time.perf_counter() - start, 2)
 
 
@@ -81,13 +81,13 @@ def _ready_peer(
     return ways, facts
 
 
-def _machine(device: str) -> dict[str, Any]:
+def describe_machine(device: str) -> dict[str, Any]:
     gpu = {"gpu": torch.cuda.get_device_name()} if device == "cuda" else {}
     processor = toolchain.processor_name()
     return gpu | {"cpu": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
 
 
-def _times(samples: dict[str, list[float]]) -> dict[str, Any]:
+def summarize_times(samples: dict[str, list[float]]) -> dict[str, Any]:
     ms = {name: statistics.median(times) for name, times in samples.items()}
     row: dict[str, Any] = {"ms": ms, "samples_ms": samples}
     if best := min(ms.keys() - {"ingot"}, key=ms.__getitem__, default=None):
@@ -96,13 +96,13 @@ def _times(samples: dict[str, list[float]]) -> dict[str, Any]:
 
 
 def measure(spec: Spec) -> Iterator[Update]:
-    yield {"stage": "export", "machine": _machine(spec.device)}
+    yield {"stage": "export", "machine": describe_machine(spec.device)}
     subject = Subject(spec)
     archive = subject.archive()
     yield {"stage": "compile", "archive": str(archive), "flops": subject.case.flops}
     start = time.perf_counter()
     library = subject.library(archive)
-    yield {"compile_s": _seconds_since(start)}
+    yield {"compile_s": seconds_since(start)}
     yield from _describe(subject, archive, library)
 
     yield {"stage": "prepare", "seed": torch.seed()}
@@ -117,7 +117,7 @@ def measure(spec: Spec) -> Iterator[Update]:
         torch.cuda.empty_cache()
     start = time.perf_counter()
     model = ingot.load(library)
-    yield {"load_s": _seconds_since(start), "peers": verdicts}
+    yield {"load_s": seconds_since(start), "peers": verdicts}
 
     # ingot first runs here, under the short timeout, in case one of its kernels hangs.
     yield QUIET
@@ -131,7 +131,9 @@ def measure(spec: Spec) -> Iterator[Update]:
 
     yield {"stage": "time"}
     contenders["ingot"] = run
-    yield _times(timing.interleaved(contenders, spec.rounds, spec.device, spec.mode.device_time))
+    yield summarize_times(
+        timing.interleaved(contenders, spec.rounds, spec.device, spec.mode.device_time)
+    )
     with poisoned_allocations():
         last = run()
     if verdict["right"] and not torch.equal(first, last):
@@ -144,5 +146,5 @@ def measure(spec: Spec) -> Iterator[Update]:
         yield {"stage": "compile alone"}
         start = time.perf_counter()
         subject.library(archive)
-        yield {"compile_alone_s": _seconds_since(start)}
+        yield {"compile_alone_s": seconds_since(start)}
     yield {"stage": "done"}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+MEASURE = "bench.measure:measure"
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -17,6 +19,8 @@ class Mode:
     device_time: bool = False
     # How many cases fit at once on an 80 GB GPU, with their references and peers.
     group: int = 16
+    # What measures a case. Any other than this one compiles its peers itself.
+    job: str = MEASURE
 
 
 # Each function of workloads.py, and the peer that `--peers best` compiles for it. For the suite,
@@ -74,6 +78,14 @@ MODES = {
          "64x12x12x197x64", "1x32x4x2048x128-causal", "4x16x16x8192x128"),
         peers=("eager", "cudnn"),
         device_time=True,
+    ),
+    "train": Mode(
+        "forward plus backward of a workload with a cross-entropy loss, beside torch.compile",
+        "bench.train",
+        ("gpt2",),
+        peers=("eager", "compile"),
+        group=1,
+        job="bench.train:measure",
     ),
     "cpu": Mode(
         "pretrained models on the CPU, beside eager",

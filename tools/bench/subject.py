@@ -75,8 +75,8 @@ class Subject:
             options += "--quantize", self.encoding
         return ingot_output("compile", archive, *options, *arguments)
 
-    def library(self, archive: Path, quantize: bool = True) -> Path:
+    def library(self, archive: Path, *arguments: object, quantize: bool = True) -> Path:
         """Compiles into the job's temporary folder, since a library is never used twice."""
         path = Path(tempfile.gettempdir()) / f"lib{archive.stem if quantize else 'unquantized'}.so"
-        self.compile(archive, "-o", path, quantize=quantize)
+        self.compile(archive, "-o", path, *arguments, quantize=quantize)
         return path

@@ -94,6 +94,8 @@ def RefineAttention : Pass<"refine-attention", "::mlir::ModuleOp"> {
     `attention(q, repeat(k), repeat(v), mask = (key <= query) & padding)` becomes
     `attention(q, k, v, mask = padding, causal)`.
   }];
+  let options = [Option<"differentiable", "differentiable", "bool", "false",
+                        "Keep gradients unchanged too, for queries whose keys are all hidden">];
 }
 
 def ResolveCollisions : Pass<"resolve-collisions", "::mlir::ModuleOp"> {
@@ -104,6 +106,31 @@ def ResolveCollisions : Pass<"resolve-collisions", "::mlir::ModuleOp"> {
     dropped. Indices that are a run of positions or come from a sort need no table.
 
     `scatter(x, v, i)` becomes `scatter(x, v, where(table[i] == arange(n), i, -1))`.
+  }];
+}
+
+def AlignProducts : Pass<"align-products", "::mlir::ModuleOp"> {
+  let summary = "Pad the unaligned rows that 16-bit products write and read, on a GPU";
+  let description = [{
+    TMA and vector accesses need rows that start at multiples of 16 bytes. A product whose result is
+    not returned gets more columns, and so does what is computed from it element by element, or
+    into an operand of another product. Users read a slice, and reductions ignore the extra
+    columns. Sums may be taken in another order.
+
+    With 509 columns, `max(exp(matmul(x, w)))` becomes
+    `max(select(column < 509, exp(matmul(x, pad(w) to 512 rows)), -inf))`.
+  }];
+}
+
+def SortScatters : Pass<"sort-scatters", "::mlir::ModuleOp"> {
+  let summary = "Sort the rows that a scatter adds, so that a GPU can add them in parallel";
+  let description = [{
+    It takes float sums of many whole rows, such as an embedding's gradient, and marks them
+    `sorted`. Rows with equal indices are then summed in float32, in a fixed order, before they are
+    added to the destination. A tensor that is added to a scatter into zeros becomes its
+    destination.
+
+    `a + scatter(zeros, rows, at = i)` becomes `scatter(a, rows[argsort(i)], at = sort(i), sorted)`.
   }];
 }
 
