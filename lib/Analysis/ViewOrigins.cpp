@@ -13,6 +13,11 @@ Value getViewSource(aten::CallOp call, unsigned result) {
   return first.isList() ? call.getInputs()[result] : first.tensor();
 }
 
+bool isAllocation(aten::CallOp call) {
+  return call.getOperator().name().starts_with("resize_") &&
+         sym::product(referenceTypeOf(call.getInputs()[0]).getShape()) == 0;
+}
+
 /// The stride of an axis of size 1 means nothing, and differs between PyTorch's kernels.
 static bool haveSameStrides(aten::TensorType a, aten::TensorType b) {
   for (auto [size, first, second] : llvm::zip(a.getShape(), a.getStrides(), b.getStrides()))
@@ -24,7 +29,7 @@ static bool haveSameStrides(aten::TensorType a, aten::TensorType b) {
 static bool sharesStorage(aten::CallOp call, aten::TensorType source, aten::TensorType result) {
   switch (call.getOperator().aliasing) {
   case aten::Aliasing::Always:
-    return true;
+    return !isAllocation(call);
   case aten::Aliasing::Never:
     return false;
   case aten::Aliasing::IfViewable:

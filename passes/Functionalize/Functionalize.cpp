@@ -2,6 +2,8 @@
 
 #include "ingot/Passes/Functionalize.h"
 
+#include "FinalStates.h"
+#include "Hazards.h"
 #include "Storages.h"
 #include "ingot/Analysis/ViewOrigins.h"
 #include "ingot/Dialect/Prim/Effects.h"
@@ -73,6 +75,7 @@ private:
 };
 
 LogicalResult Functionalizer::run() {
+  recordLayouts(function, origins);
   Block &body = function.front();
   SmallVector<Operation *> original = llvm::to_vector(llvm::make_pointer_range(body));
   unsigned references = body.getNumArguments();
@@ -150,6 +153,8 @@ void Functionalizer::convertReturn(func::ReturnOp terminator) {
 }
 
 LogicalResult Functionalizer::convertCall(CallOp call) {
+  if (failed(checkWrite(call, origins)))
+    return failure();
   switch (call.getOperator().role) {
   case aten::Role::Functional:
   case aten::Role::InPlace:
@@ -261,6 +266,10 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
   Value source = getViewSource(call, result.getResultNumber());
   bool shares = origins.getParent(result) != nullptr;
   aten::ViewKind kind = call.getOperator().view;
+  if (isAllocation(call)) {
+    finish(result, prim::full(builder, type.getShape(), type.getDType(), 0));
+    return success();
+  }
   if (kind == aten::ViewKind::Bitcast) {
     if (shares)
       storages.addBitcast(result, source);
@@ -284,17 +293,7 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
 /// An operator that copied during export may give a view once a size is 1. Refuses such sizes where
 /// a write would show the difference.
 LogicalResult Functionalizer::requireCopy(CallOp call, Value source, Value result) {
-  aten::Aliasing aliasing = call.getOperator().aliasing;
-  if (aliasing == aten::Aliasing::Never ||
-      referenceTypeOf(source).getDType() != referenceTypeOf(result).getDType())
-    return success();
-  bool seenElsewhere = !origins.getRoot(source).getDefiningOp<CallOp>();
-  for (Value link = source; link; link = origins.getParent(link))
-    seenElsewhere |= !link.hasOneUse();
-  if (!seenElsewhere ||
-      !(origins.isWrittenAfter(source, call) || origins.isWrittenAfter(result, call)))
-    return success();
-  if (std::optional<aten::Argument> copy = call.findArg("copy"); copy && copy->boolean())
+  if (!showsSharing(call, source, result, origins))
     return success();
   for (sym::Expr size : referenceTypeOf(source).getShape())
     if (!size.isConstant() && failed(requireOfSizes(call, 1 - sym::isEqual(size, 1),
@@ -322,13 +321,16 @@ FailureOr<ViewMap> Functionalizer::getStridedMap(CallOp call, Value source, Size
                      : "an input or result with gaps or overlaps in its storage");
 
   ViewMap physical = ViewMap::permute(root.getShape(), *order);
-  aten::Argument offset = call.arg("storage_offset");
-  sym::Expr start = offset.isNone()
+  // `resize_` has neither argument.
+  std::optional<aten::Argument> offset = call.findArg("storage_offset"),
+                                given = call.findArg("stride");
+  sym::Shape strides =
+      given ? given->exprs() : sym::Shape(referenceTypeOf(call->getResult(0)).getStrides());
+  sym::Expr start = !offset || offset->isNone()
                         ? sym::linearize(prim::applyMap(*physical.inverse, *first), physical.shape)
-                        : offset.expr() - root.getOffset();
+                        : offset->expr() - root.getOffset();
   sym::Expr position = start, last = start;
-  for (auto [index, size, stride] :
-       llvm::zip(prim::axisVariables(shape), shape, call.arg("stride").exprs())) {
+  for (auto [index, size, stride] : llvm::zip(prim::axisVariables(shape), shape, strides)) {
     position = position + index * stride;
     last = last + (size - 1) * stride;
   }
@@ -357,9 +359,21 @@ LogicalResult Functionalizer::scatter(CallOp call) {
   return success();
 }
 
+/// With `wrap`, the diagonal of a tall matrix starts again after skipping a row.
+Tensor isOnDiagonal(ImplicitLocOpBuilder &builder, Sizes shape, bool wrap) {
+  auto distance = [&](Sizes at) {
+    sym::Expr first = wrap && at.size() == 2 ? sym::mod(at[0], shape[1] + 1) : at[0], total = 0;
+    for (sym::Expr index : at.drop_front())
+      total = total + 1 - sym::isEqual(index, first);
+    return total;
+  };
+  return prim::eq(prim::iota(builder, shape, distance), 0);
+}
+
 void Functionalizer::copy(CallOp call) {
   aten::TensorType type = referenceTypeOf(call.arg("self").tensor());
-  aten::Argument source = call.arg("src");
+  std::optional<aten::Argument> diagonal = call.findArg("fill_value");
+  aten::Argument source = diagonal ? *diagonal : call.arg("src");
   Tensor value;
   if (source.tensor())
     value = storages.read(source.tensor());
@@ -368,6 +382,9 @@ void Functionalizer::copy(CallOp call) {
   else
     value = prim::scalar(builder, source.expr());
   value = value.to(type.getDType());
+  if (diagonal)
+    value = prim::where(isOnDiagonal(builder, type.getShape(), call.arg("wrap").boolean()), value,
+                        storages.read(call.arg("self").tensor()));
   finish(call->getResult(0), ViewMap::broadcast(value.shape(), type.getShape()).read(value));
 }
 
@@ -382,6 +399,8 @@ bool needsConversion(func::FuncOp function) {
 }
 
 LogicalResult convert(ModuleOp module, Writes writes) {
+  if (failed(correctFinalStates(module)))
+    return failure();
   SymbolTable symbols(module);
   for (auto function : module.getOps<func::FuncOp>())
     if (needsConversion(function) && failed(Functionalizer(function, symbols, writes).run()))

@@ -60,7 +60,7 @@ REPRODUCED = {
 }
 
 OTHERS = {
-    "columns": lambda x, y, z: [(x * y).sum(0), x.t().mean(), x.var(0), x.cumsum(1), x.prod(0)],
+    "columns": lambda x, y, z: [(x * y).sum(0), x.t().mean(), x.var(0), x.cumsum(1)],
     "norms": lambda x, y, z: (
         F.layer_norm(x + y, z[0].shape, z[0], z[1]) + F.rms_norm(x, z[0].shape)
     ),

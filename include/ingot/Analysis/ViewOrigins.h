@@ -34,6 +34,9 @@ private:
   llvm::DenseMap<mlir::Value, mlir::Operation *> lastWriters;
 };
 
+/// Whether a call is a `resize_` of an empty tensor, which gives it a storage.
+bool isAllocation(aten::CallOp call);
+
 /// The argument whose elements a result of a view operator holds, whether or not it copies them.
 mlir::Value getViewSource(aten::CallOp call, unsigned result);
 
