@@ -76,6 +76,12 @@ void GraphImporter::importCall(Json node) {
   for (NamedItem &argument : arguments)
     if (argument.item.kind == Item::Condition)
       argument.item = asScalar(materialize(argument.item));
+  // Export ends a graph with such a node for `self.buffer = value`, which leaves the old tensor be.
+  if (name == "copy_.default" && origin.node.starts_with("copy__default") && scope == &outermost &&
+      arguments.size() == 2 && arguments[0].item.value && arguments[1].item.value) {
+    assignments.emplace_back(arguments[0].item.value, clone(arguments[1].item.value));
+    return defineResults(node, arguments[1].item);
+  }
   if (!op && baseName.consume_front("_foreach_"))
     return importForEach(node, baseName, arguments);
   importOperator(node, name, std::move(arguments));

@@ -118,6 +118,8 @@ private:
   llvm::DenseMap<mlir::Operation *, mlir::Value> globalReferences;
   /// The tensor objects that outlive a call: inputs, weights and state.
   llvm::DenseSet<mlir::Value> persistent;
+  /// Each buffer that the module assigns to, and its new value.
+  llvm::SmallVector<std::pair<mlir::Value, mlir::Value>> assignments;
   /// The type that an enclosing `torch.autocast` computes in.
   std::optional<DType> autocast;
   /// False inside `torch.no_grad`.

@@ -139,7 +139,7 @@ void GraphImporter::importOutputs() {
   // Everything that a functional graph returns is a value from before its mutations.
   auto snapshot = [&](Json argument) {
     Value tensor = readItem(argument).value;
-    return program.mutations.empty() ? tensor : clone(tensor);
+    return program.mutations.empty() && assignments.empty() ? tensor : clone(tensor);
   };
   SmallVector<Value> results;
   for (const Leaf &output : program.outputs) {
@@ -153,6 +153,9 @@ void GraphImporter::importOutputs() {
   for (auto [mutation, update] : zip(program.mutations, updates))
     if (Value target = lookup(mutation.targetNode).value)
       emit("copy_.default", {target, update}, aten::referenceTypeOf(target));
+
+  for (auto [buffer, value] : assignments)
+    emit("copy_.default", {buffer, value}, aten::referenceTypeOf(buffer));
 
   if (is_contained(results, Value())) {
     if (problems.empty())

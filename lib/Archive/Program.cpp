@@ -238,7 +238,7 @@ void Program::readGuards() {
   for (Json code : root["guards_code"].elements()) {
     StringRef text = code.string();
     // These describe eager's layout of an input; a compiled entry checks its own.
-    if (text.contains(".stride()") || text.contains(".storage_offset()"))
+    if (text.contains(".stride()") || text.contains(".storage_offset()") || text.contains("._base"))
       continue;
     Guard &guard = guards.emplace_back(Guard{parseFormula(text, {symbol, input})});
     // L['x'] reads better as x.

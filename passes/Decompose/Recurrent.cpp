@@ -76,11 +76,6 @@ Tensors layers(Call &c) {
     return {c.refuse("with a dynamic sequence length")};
   int64_t directions = 1 + c.flag("bidirectional"), count = c.integer("num_layers") * directions;
 
-  // The rest of such a graph was traced on the wrong shape, so it need not mean what eager does.
-  if (c.shape(1).size() != 3 && (c.isUsed(1) || c.isUsed(2)))
-    return {c.refuse("where the program uses its final state, which this version of PyTorch "
-                     "exported with an extra axis; take the last step of the output instead")};
-
   Tensors weights = c.tensors("params"), initial = c.tensors("hx"), outputs;
   llvm::SmallVector<Tensors, 2> finals(initial.size());
   size_t each = weights.size() / count;

@@ -77,7 +77,8 @@ Table::Table() {
           base.starts_with("__") ? ("__i" + base.drop_front(2)).str() : (base + "_").str();
       deriveInPlace(op, inPlace + "." + op.schema.overload().str());
       deriveOut(op);
-    } else if (op.role == Role::View && op.aliasing == Aliasing::Always) {
+    } else if (op.role == Role::View && op.aliasing == Aliasing::Always &&
+               !op.schema.baseName().ends_with("_")) {
       deriveCopy(op);
     }
   }

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._errors import InputError
+from ._layouts import check_layout
 from ._structure import Structure
 
 
@@ -71,6 +72,8 @@ class Calling:
         for leaf, value in zip(self._inputs, leaves, strict=True):
             if leaf["kind"] == "tensor":
                 tensors[leaf["index"]] = value
+                if "layout" in leaf:
+                    check_layout(leaf["name"], leaf["layout"], value)
             elif leaf["kind"] == "constant":
                 _check_constant(leaf, value)
             elif isinstance(value, numbers.Integral) and int(value) >= 0:
