@@ -37,7 +37,7 @@ def product(make, m: int, n: int, k: int):
     return make(m, k), make(n, k)
 
 
-def crossed(make, unit: int = 8, least: int = 1):
+def crossed(make, unit: int = 8, least: int = 2):
     """Each size on each axis, and then more tiles than a GPU has processors, several times over."""
     turned = SIZES[7:] + SIZES[:7]
     sizes = [(300, 200, least + 9), *zip(SIZES, turned, reversed(SIZES), strict=True)]
@@ -121,7 +121,7 @@ PROBLEMS = {
     ),
     "float32": Problem(
         F.linear,
-        lambda: crossed(single, unit=1),
+        lambda: crossed(single, unit=1, least=1),
         ({0: M, 1: K}, {0: N, 1: K}),
         expected="fma_128x128",
     ),
