@@ -3,6 +3,8 @@
 #include "Formulas.h"
 #include "Lowering.h"
 
+#include "ingot/Dialect/Prim/Quantized.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 namespace ingot::decompose {
@@ -36,6 +38,37 @@ Tensor groupedProduct(Call &c) {
   return rows.wrap(GroupedMatmulOp::create(rows.getBuilder(), sums, rows.value(),
                                            weights.transpose(1, 2).value(),
                                            c.as("offs", DType::I32).value()));
+}
+
+Tensor int8Product(Call &c) {
+  Tensor sums = matmul(c.tensor(0), c.as(1, c.tensor(0).dtype()));
+  return sums * c.as("scales", sums.dtype());
+}
+
+/// The importer has widened the float8 operands.
+Tensor scaledProduct(Call &c) {
+  if (c.has("scale_result"))
+    return c.refuse("with a scale_result");
+  Tensor sums = product(c, 0, 1);
+  for (auto [key, axis] : {std::pair("scale_a", 0), std::pair("scale_b", 1)}) {
+    Tensor scale = c.tensor(key);
+    Shape along{1, 1};
+    if (scale.numel() != 1)
+      along[axis] = sums.size(axis);
+    if (!isFloat(scale.dtype()) || (scale.numel() != 1 && scale.shape() != Sizes(along)))
+      return c.refuse("with scales for blocks, rather than for rows or whole tensors");
+    sums = sums * scale.to(sums.dtype()).reshape(along);
+  }
+  return affine(sums, {}, c.tensor("bias"));
+}
+
+/// Marked as quantized, so that a weight keeps its size.
+Tensor fromFloat8(Call &c) {
+  Tensor values = decodeFloat8(c.tensor(0)).to(DType::BF16);
+  if (values.rank() == 0)
+    return values;
+  return values.wrap(QuantizeOp::create(values.getBuilder(), values.type(), values.value(),
+                                        Encoding::Fp8, /*exact=*/true));
 }
 
 Tensor addr(Call &c) { return addedToSelf(c, multiply(c.widened(1).unsqueeze(1), c.widened(2))); }
@@ -251,6 +284,10 @@ const Lowering kLowerings[] = {
     {"linear", [](Call &c) { return linear(c.tensor(0), c.tensor("weight"), c.tensor("bias")); }},
     {"matmul linalg_matmul mm bmm mv _int_mm", [](Call &c) { return product(c, 0, 1); }},
     {"addmm addmv baddbmm", [](Call &c) { return addedToSelf(c, product(c, 1, 2)); }},
+    {"_weight_int8pack_mm", int8Product},
+    {"_scaled_mm", scaledProduct},
+    {"ingot::from_float8", fromFloat8},
+    {"ingot::to_float8", [](Call &c) { return encodeFloat8(c.as(0, DType::F32)); }},
     {"addbmm", addbmm},
     {"_grouped_mm transformers::grouped_mm_fallback", groupedProduct},
     {"addr", addr},

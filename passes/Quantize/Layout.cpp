@@ -82,11 +82,12 @@ Tensor Layout::pack(Tensor matrices) const {
     tiles = concat({tiles, pairs}, -1);
   }
   tiles = tiles.reshape({bands, groups * tiles.size(-1)});
+  // Without `pack`, a lookup would see through the concatenations, and store their parts again.
   if (grouped())
-    return tiles;
+    return tiles.pack();
   Tensor scales = pairRows(codes.scales.reshape({bands, bandRows})).bitcast(DType::I32);
   // On a GPU, a second copy makes each band start a cache line.
-  return gpu ? concat({tiles, scales, scales}, 1) : concat({tiles, scales}, 1);
+  return (gpu ? concat({tiles, scales, scales}, 1) : concat({tiles, scales}, 1)).pack();
 }
 
 Tensor Layout::lookUp(Tensor words, llvm::function_ref<Tensor(Tensor)> choose) const {

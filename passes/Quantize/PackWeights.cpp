@@ -21,7 +21,7 @@ Tensor originalOf(Tensor rows) {
   Tensor source = rows.wrap(op->getOperand(0));
   if (isa<QuantizeOp>(op))
     return source;
-  if (isa<CastOp>(op))
+  if (isa<CastOp, PackOp>(op))
     return source.dtype() == DType::I8 ? source : originalOf(source);
   if (auto view = dyn_cast<ViewOp>(op))
     return originalOf(source).view(rows.shape(), [&](Sizes) { return sym::Shape(view.getMap()); });

@@ -3,6 +3,7 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Passes/Quantize.h"
+#include "ingot/Support/Report.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -43,6 +44,24 @@ std::optional<WeightAxis> findSummedAxis(Value operand) {
   return WeightAxis{read, axis};
 }
 
+/// Lists the parameters and buffers in `global`, each with the axis that runs along its `axis`.
+void listTensors(GlobalOp global, int64_t axis, llvm::json::Array &to) {
+  Sizes shape = global.getType().getShape();
+  for (Attribute entry : global.getTensors().value_or(ArrayAttr::get(global.getContext(), {}))) {
+    auto tensor = cast<DictionaryAttr>(entry);
+    ArrayRef<int64_t> sizes = tensor.getAs<DenseI64ArrayAttr>("sizes").asArrayRef();
+    ArrayRef<int64_t> strides = tensor.getAs<DenseI64ArrayAttr>("strides").asArrayRef();
+    llvm::json::Value found = nullptr;
+    for (auto [index, size, stride] : llvm::enumerate(sizes, strides))
+      if (shape[axis] == size && sym::rowMajorStrides(shape)[axis] == stride)
+        found = index;
+    StringRef name = tensor.getAs<StringAttr>("name");
+    to.push_back(llvm::json::Object{
+        {"name", llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name)},
+        {"axis", found}});
+  }
+}
+
 struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using Base::Base;
 
@@ -60,6 +79,12 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
         if (std::optional<WeightAxis> found = findSummedAxis(op->getOperand(1)))
           axes.try_emplace(found->read.getGlobalAttr(), found->axis);
     });
+    llvm::json::Array names;
+    for (auto global : module.getOps<GlobalOp>())
+      if (auto axis = axes.find(FlatSymbolRefAttr::get(global)); axis != axes.end())
+        listTensors(global, axis->second, names);
+    report(module, "quantized",
+           llvm::json::Object{{"encoding", nameOf(*chosen)}, {"weights", std::move(names)}});
 
     module.walk([&](ReadOp read) {
       auto axis = axes.find(read.getGlobalAttr());

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 from transformers.pytorch_utils import Conv1D
 
+from bench import workloads
 from bench.modes import ENCODINGS
 from bench.quantization import dequantized
 from bundle import Bundle, normal
@@ -108,6 +109,62 @@ def test_rows_may_be_dynamic(check):
     compare_quantized(check, module, archive, calls)
 
 
+@pytest.mark.parametrize("name", ["gpt2", "bert_b1", "moe_prefill", "resnet50"])
+def test_whole_models(check, name):
+    case = workloads.build(name, tiny=True, dtype=BF16)
+    call = Call(case.draw())
+    compare_quantized(check, case.module, check.export(case.module, *call.args), [call], ["int4"])
+
+
+class Mixed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(40, 64)
+        self.conv = torch.nn.Conv1d(64, 64, 1)
+        self.attention = torch.nn.MultiheadAttention(64, 2, batch_first=True)
+        self.k_by_n, self.norm = Conv1D(96, 64), torch.nn.BatchNorm1d(96)
+        self.few_rows, self.short_rows = linear(F32, 8, 96), linear(F32, 64, 8)
+        self.norm.running_var.uniform_(0.5, 2)
+
+    def forward(self, ids):
+        x = self.conv(self.table(ids).mT).mT
+        x = self.attention(x, x[:, 1:], x[:, :-1])[0]
+        return self.short_rows(self.few_rows(self.norm(self.k_by_n(x.flatten(0, 1)))))
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-fuse",), ("--numerics", "eager")], ids=" ".join)
+def test_which_weights_are_quantized(check, flags):
+    module, call = Mixed().eval(), Call((torch.randint(40, (2, 9)),))
+    compiled = check.compile(check.export(module, *call.args), "--quantize", "int8", *flags)
+    report = compiled.inspect()["quantized"]
+    assert report["encoding"] == "int8"
+    assert {weight["name"]: weight["axis"] for weight in report["weights"]} == {
+        "attention.in_proj_weight": 1,
+        "attention.out_proj.weight": 1,
+        "k_by_n.weight": 0,
+    }
+    # Three slices of the first, and a batch norm that stays out of the last.
+    assert compiled.emit("kernel").count("prim.unpack") == 5
+    check.compare(compiled, dequantized(module, "int8"), [call])
+
+
+def test_a_narrower_precision_reads_the_same_codes(check):
+    module, x = Gate(F32, 128, 256), torch.randn(3, 128)
+    compiled = check.compile(check.export(module, x), "--quantize", "int4", "--precision", "bf16")
+    assert compiled.inspect()["weight_bytes"] < 3 * 128 * 256 * 0.7
+    actual, module = check.load(compiled)(x.to(check.device)).cpu(), dequantized(module, "int4")
+    with torch.no_grad(), torch.autocast("cpu", BF16):
+        eager = module(x)
+    wide = module.double()(x.double())
+    assert (actual - wide).norm() <= 2 * (eager - wide).norm()
+
+
+def test_a_weight_that_is_not_finite_spoils_only_its_row(check):
+    layer, x = linear(F32, 32, 128), torch.randn(3, 128)
+    layer.weight.data[4, 70], layer.weight.data[9, 1] = torch.nan, torch.inf
+    compare_quantized(check, layer, check.export(layer, x), [Call((x,))])
+
+
 class Tied(torch.nn.Module):
     """Looks its weight up and returns it whole, which shows the dequantized values themselves."""
 
@@ -116,8 +173,7 @@ class Tied(torch.nn.Module):
         self.layer = layer
 
     def forward(self, x, ids):
-        weight = self.layer.weight
-        return self.layer(x)[:, :0].sum() + self.layer(x * 0), weight[ids], weight * 1
+        return self.layer(x * 0), self.layer.weight[ids], self.layer.weight * 1
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)

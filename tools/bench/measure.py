@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
 
 import ingot
 from bench import peers, timing, toolchain
@@ -26,6 +27,17 @@ def _describe(subject: Subject, archive: Path, library: Path) -> Iterator[Update
     yield {"live_peak_bytes": toolchain.live_peak(subject.compile(archive, "--emit", "plan"))}
     if subject.spec.device == "cuda":
         yield {"sass": toolchain.count_sass(library, ("HGMMA", "UTMALDG"))}
+
+
+def _bench_from_c(library: Path, inputs: Inputs) -> dict[str, float]:
+    """`ingot bench`, in a process of its own, with the library in the page cache."""
+    facts = json.loads(toolchain.ingot_output("inspect", library, "--json"))
+    names = [each["name"] for each in facts["entries"][0]["inputs"]]
+    file = library.with_suffix(".inputs.safetensors")
+    save_file({name: x.contiguous() for name, x in zip(names, inputs, strict=True)}, file)
+    command = "bench", library, "--input", file, "--rounds", 3, "--json"
+    times = json.loads(toolchain.ingot_output(*command))
+    return {name: times[name] for name in ("median_ms", "host_ms", "load_ms")}
 
 
 def seconds_since(start: float) -> float:
@@ -139,6 +151,9 @@ def measure(spec: Spec) -> Iterator[Update]:
     if verdict["right"] and not torch.equal(first, last):
         yield {"right": False, "mismatch": "the same inputs gave other bits after the timing"}
 
+    if spec.from_c:
+        yield {"stage": "from C"}
+        yield {"from_c": _bench_from_c(library, inputs)}
     if spec.profile and spec.device == "cuda":
         yield {"stage": "profile"}
         yield {"profile": timing.kernel_profile(run)}

@@ -132,6 +132,7 @@ class Spec:
     cache: Path
     rounds: int
     profile: bool
+    from_c: bool
     time_compile: bool
 
     @property

@@ -10,11 +10,10 @@ using namespace mlir;
 namespace ingot::prim {
 namespace {
 
-/// Whether each row of a view is a whole row of its source, and none is there only as a broadcast.
+/// Whether each row of a view is a whole row of its source.
 bool choosesRows(ViewOp view) {
   Sizes shape = shapeOf(view), source = shapeOf(view.getSource());
-  if (shape.empty() || source.empty() || shape.back() != source.back() ||
-      !sym::provablyLessEqual(sym::product(shape), sym::product(source)))
+  if (shape.empty() || source.empty() || shape.back() != source.back())
     return false;
   sym::Expr column = axisVariables(shape).back();
   return view.getMap().back() == column &&
@@ -48,6 +47,8 @@ std::optional<Quantization> quantizationOf(Value rows) {
     return std::nullopt;
   if (auto quantize = dyn_cast<QuantizeOp>(op))
     return Quantization{quantize.getEncoding(), quantize.getExact()};
+  if (auto pack = dyn_cast<PackOp>(op))
+    return quantizationOf(pack.getSource());
   if (auto cast = dyn_cast<CastOp>(op)) {
     DType from = dtypeOf(cast.getSource());
     if (from == DType::I8)
@@ -56,8 +57,13 @@ std::optional<Quantization> quantizationOf(Value rows) {
     std::optional<Quantization> source = quantizationOf(cast.getSource());
     return source && (source->exact || from == DType::F32) ? source : std::nullopt;
   }
-  if (auto view = dyn_cast<ViewOp>(op))
-    return choosesRows(view) ? quantizationOf(view.getSource()) : std::nullopt;
+  if (auto view = dyn_cast<ViewOp>(op)) {
+    std::optional<Quantization> source = quantizationOf(view.getSource());
+    // Packing would write a broadcast out.
+    bool grows = !sym::provablyLessEqual(typeOf(view).getNumElements(),
+                                         typeOf(view.getSource()).getNumElements());
+    return source && !grows && (source->exact || choosesRows(view)) ? source : std::nullopt;
+  }
   auto concat = dyn_cast<ConcatOp>(op);
   if (!concat || concat.getAxis() + 1 == shapeOf(rows).size())
     return std::nullopt;

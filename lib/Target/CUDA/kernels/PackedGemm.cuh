@@ -106,19 +106,45 @@ class PackedGemm {
     }
   }
 
-  /// Orders the shared memory of the blocks that split k.
-  static INLINE void syncSplits() {
-    if constexpr (S.splits > 1)
-      asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-    else
-      __syncthreads();
-  }
-
   INLINE const f32 *sumsOf(u32 split, int row, int column) const {
     const f32 *sums = sharedPointer<f32>(ring) + row * kPitch + column;
     if constexpr (S.splits > 1)
       asm("mapa.u64 %0, %0, %1;" : "+l"(sums) : "r"(split));
     return sums;
+  }
+
+  /// Adds up and stores this block's part of the rows, once all blocks have written their sums.
+  INLINE void finish(const auto &epilogue, TilePlace<i64> at, int split) const {
+    if constexpr (S.splits > 1) {
+      // A plain release would wait for global memory too.
+      asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+      arriveCluster();
+    } else {
+      __syncthreads();
+    }
+    bool waited = S.splits == 1;
+    auto awaitSums = [&] {
+      if constexpr (S.splits > 1) {
+        if (!waited)
+          waitCluster();
+      }
+      waited = true;
+    };
+    const int skipped = split * kOwnRows;
+    at.m += skipped;
+    at.rows = lesser(at.rows - skipped, kOwnRows);
+    finishTile<f32, kOwnRows, kColumns, Form>(epilogue, at, warp, S.warps, awaitSums,
+                                              [&](int row, int column) {
+                                                return addUp<Form.width, S.splits>([&](int part) {
+                                                  return sumsOf(part, skipped + row, column);
+                                                });
+                                              });
+    // A block's sums must outlive their readers.
+    if constexpr (S.splits > 1) {
+      awaitSums();
+      arriveCluster();
+      waitCluster();
+    }
   }
 
 public:
@@ -175,19 +201,7 @@ public:
       sharedPointer<f32>(ring)[row * kPitch + (warp * S.bands + band) * kBandColumns + column] =
           sum;
     });
-    syncSplits();
-    const int skipped = split * kOwnRows;
-    at.m += skipped;
-    at.rows = lesser(at.rows - skipped, kOwnRows);
-    finishTile<f32, kOwnRows, kColumns, Form>(
-        epilogue, at, warp, S.warps, [] {},
-        [&](int row, int column) {
-          return addUp<Form.width, S.splits>(
-              [&](int part) { return sumsOf(part, skipped + row, column); });
-        });
-    // A block's sums must outlive their readers.
-    if constexpr (S.splits > 1)
-      syncSplits();
+    finish(epilogue, at, split);
   }
 };
 
