@@ -28,7 +28,7 @@ ElementType ElementType::fromCode(Json code) {
                                                           {12, {"bool", 1, DType::Bool}},
                                                           {13, {"bfloat16", 2, DType::BF16}},
                                                           {28, {"uint16", 2}},
-                                                          {29, {"float8_e4m3fn", 1}},
+                                                          {29, {"float8_e4m3fn", 1, DType::U8}},
                                                           {30, {"float8_e5m2", 1}},
                                                           {31, {"float8_e4m3fnuz", 1}},
                                                           {32, {"float8_e5m2fnuz", 1}},

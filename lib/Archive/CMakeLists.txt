@@ -2,7 +2,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 ingot_library(IngotArchive
   SOURCES
-    Archive.cpp Binding.cpp Calls.cpp Container.cpp Description.cpp Foreign.cpp Formula.cpp
+    Archive.cpp Binding.cpp Calls.cpp Container.cpp Description.cpp Float8.cpp Foreign.cpp Formula.cpp
     Globals.cpp Import.cpp Json.cpp Numbers.cpp Pickle.cpp Problems.cpp Program.cpp Regions.cpp
     Values.cpp
   DEPENDS IngotAnalysis IngotAten -l:libminizip.a)

@@ -73,6 +73,8 @@ void GraphImporter::importCall(Json node) {
   const Operator *op = aten::lookupOperator(name);
   if (op && (op->role == Role::Folded || op->role == Role::Assert))
     return importFolded(node, baseName, arguments);
+  if (importFloat8(node, name, arguments))
+    return;
   for (NamedItem &argument : arguments)
     if (argument.item.kind == Item::Condition)
       argument.item = asScalar(materialize(argument.item));

@@ -71,6 +71,12 @@ private:
   mlir::Value convert(mlir::Value tensor, DType dtype);
   mlir::Value clone(mlir::Value tensor);
 
+  // Float8.cpp
+  bool isFloat8(llvm::StringRef name) const;
+  void refuseFloat8AtBoundary(Json argument);
+  /// True if that is all there is to do. Otherwise the call goes on, perhaps with other arguments.
+  bool importFloat8(Json node, llvm::StringRef name, Arguments &arguments);
+
   // Numbers.cpp
   static bool isArithmetic(llvm::StringRef target);
   void importArithmetic(Json node);

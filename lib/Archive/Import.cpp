@@ -43,6 +43,7 @@ void GraphImporter::importInputs() {
     if (input.kind == Leaf::Constant)
       continue;
     setOrigin({node, "input"});
+    refuseFloat8AtBoundary(input.argument);
     aten::TensorType type;
     if (input.kind == Leaf::Tensor)
       type = readType(node);
@@ -143,6 +144,7 @@ void GraphImporter::importOutputs() {
   };
   SmallVector<Value> results;
   for (const Leaf &output : program.outputs) {
+    refuseFloat8AtBoundary(output.argument);
     if (output.kind == Leaf::Tensor)
       results.push_back(snapshot(output.argument));
     else if (output.kind == Leaf::Scalar)

@@ -85,13 +85,6 @@ llvm::json::Value text(StringRef bytes) {
   return llvm::json::isUTF8(bytes) ? bytes.str() : llvm::json::fixUTF8(bytes);
 }
 
-void report(ModuleOp module, StringRef key, const llvm::json::Value &value) {
-  constexpr StringLiteral kAttribute = "ingot.metadata";
-  NamedAttrList keys(module->getAttrOfType<DictionaryAttr>(kAttribute));
-  keys.set(key, StringAttr::get(module.getContext(), llvm::formatv("{0}", value)));
-  module->setAttr(kAttribute, keys.getDictionary(module.getContext()));
-}
-
 namespace {
 
 Error badUsage(const Twine &message) { return makeError(Fault::BadInput, message); }

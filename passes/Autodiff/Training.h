@@ -5,6 +5,7 @@
 
 #include "ingot/Dialect/Prim/Tensor.h"
 #include "ingot/Passes/Autodiff.h"
+#include "ingot/Support/Report.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/Support/JSON.h"
@@ -48,8 +49,6 @@ inline sym::Expr roomFor(prim::TensorType type) {
 
 /// Names come from archives, and may be any bytes.
 llvm::json::Value text(llvm::StringRef bytes);
-/// Sets a key of the library's metadata.
-void report(mlir::ModuleOp module, llvm::StringRef key, const llvm::json::Value &value);
 
 } // namespace ingot::autodiff
 

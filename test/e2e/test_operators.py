@@ -49,6 +49,9 @@ def rows(family: str) -> Iterator[tuple[Any, str]]:
         schema = re.sub(r'"\s*\n\s*"', "", literals)[1:-1].replace('\\"', '"')
         schema = schema if "::" in schema else f"aten::{schema}"
         namespace, name, *overload = re.split(r"::|\.", schema.partition("(")[0])
+        # Eager has no float64 form of these. test_quantized_operators.py calls them.
+        if name in ("_scaled_mm", "_weight_int8pack_mm"):
+            continue
         packet = getattr(getattr(torch.ops, namespace), name)
         yield getattr(packet, overload[0] if overload else "default"), schema
 

@@ -66,6 +66,7 @@ def _parse() -> argparse.Namespace:
         add("--flags", type=shlex.split, default="", help="for ingot, as in --flags=--no-fuse")
         add("--tiny", action="store_true", help="shrink the cases, to try the tool on a CPU")
         add("--profile", action="store_true", help="time each of ingot's GPU kernels")
+        add("--from-c", action="store_true", help="also time loading and the host, from C")
         add("--time-compile", action="append", metavar="CASE", help="compile it again, alone")
         add("--top", type=int, default=12, help="how many kernels of a profile to print")
         add("--rounds", type=_positive, default=10, help="timings to take the median of")
@@ -155,6 +156,7 @@ def main() -> int:
             cache=options.cache.absolute(),
             rounds=options.rounds,
             profile=options.profile,
+            from_c=options.from_c,
             time_compile=name in (options.time_compile or ()),
         )
         for name in dict.fromkeys([*options.cases, *extras])

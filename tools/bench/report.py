@@ -59,6 +59,11 @@ def details(row: Row, kernel_limit: int) -> Iterator[str]:
     for peer, facts in row.get("peers", {}).items():
         if problem := facts.get("error") or facts.get("mismatch"):
             yield f"peer {peer}: {problem[:_MESSAGE_LIMIT]}"
+    if times := row.get("from_c"):
+        yield (
+            f"from C: {_time(times['median_ms'])} a call, of which {_time(times['host_ms'])} "
+            f"on the host; loaded in {times['load_ms']:.0f} ms"
+        )
     if profile := row.get("profile"):
         total = sum(kernel["us"] for kernel in profile)
         launches = sum(kernel["launches"] for kernel in profile)

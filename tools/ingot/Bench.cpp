@@ -23,19 +23,43 @@ struct Options {
   bool json = false;
 };
 
+using Clock = std::chrono::steady_clock;
+
+double secondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// The median time that a call holds its thread, while a GPU is still busy with the one before.
+Expected<double> hostSeconds(Session &session) {
+  std::vector<double> times(51);
+  for (double &time : times) {
+    if (Error error = session.queue(1))
+      return error;
+    auto start = Clock::now();
+    if (Error error = session.queue(1))
+      return error;
+    time = secondsSince(start);
+    if (Error error = session.run(0))
+      return error;
+  }
+  sort(times);
+  return times[times.size() / 2];
+}
+
 Expected<double> secondsPerCall(Session &session, int64_t calls) {
-  auto start = std::chrono::steady_clock::now();
+  auto start = Clock::now();
   if (Error error = session.run(calls))
     return error;
-  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return elapsed.count() / double(calls);
+  return secondsSince(start) / double(calls);
 }
 
 Error run(const Options &options) {
   std::unique_ptr<Session> session;
   std::vector<HostTensor> inputs;
+  const auto start = Clock::now();
   if (Error error = Session::open(options.session).moveInto(session))
     return error;
+  const double load = secondsSince(start);
   const std::vector<std::string> &files = options.session.inputs;
   if (Error error =
           (files.empty() ? session->makeInputs(options.shapes) : session->readInputs(files))
@@ -57,6 +81,11 @@ Error run(const Options &options) {
       return error;
   sort(times);
   double median = (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+  // On a CPU, the calling thread does the work.
+  double host = median;
+  if (session->info().device_type != kDLCPU)
+    if (Error error = hostSeconds(*session).moveInto(host))
+      return error;
 
   if (options.json)
     printJson({{"entry", session->entry().name},
@@ -66,12 +95,15 @@ Error run(const Options &options) {
                {"median_ms", 1e3 * median},
                {"min_ms", 1e3 * times.front()},
                {"max_ms", 1e3 * times.back()},
-               {"first_call_ms", 1e3 * first}});
+               {"first_call_ms", 1e3 * first},
+               {"host_ms", 1e3 * host},
+               {"load_ms", 1e3 * load}});
   else
-    outs() << formatv("{0} on {1}: {2:f4} ms per call (median of {3} rounds of {4} calls; "
-                      "min {5:f4}, max {6:f4}, first call {7:f4})\n",
-                      session->entry().name, session->info().target, 1e3 * median, options.rounds,
-                      calls, 1e3 * times.front(), 1e3 * times.back(), 1e3 * first);
+    outs() << formatv(
+        "{0} on {1}: {2:f4} ms per call (median of {3} rounds of {4} calls; "
+        "min {5:f4}, max {6:f4}, first call {7:f4}, on the host {8:f4}, loading {9:f1})\n",
+        session->entry().name, session->info().target, 1e3 * median, options.rounds, calls,
+        1e3 * times.front(), 1e3 * times.back(), 1e3 * first, 1e3 * host, 1e3 * load);
   return Error::success();
 }
 

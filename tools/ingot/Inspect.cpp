@@ -138,6 +138,10 @@ void printSummary(const Json &info, bool isLibrary, bool all) {
   printTensors("weights", info.at("weights"), info.at("weight_bytes"), all);
   if (!isLibrary)
     return printOperators(info.at("operators"), all);
+  if (info.contains("quantized"))
+    outs() << formatv("  {0} parameters are quantized to {1}\n",
+                      info.at("quantized").at("weights").size(),
+                      text(info.at("quantized").at("encoding")));
   if (!info.at("state").empty())
     printTensors("state", info.at("state"), info.at("state_bytes"), all);
   printKernels(info.at("kernels"), all);

@@ -234,11 +234,17 @@ Error Session::bind(std::vector<HostTensor> tensors) {
   return Error::success();
 }
 
-Error Session::run(int64_t calls) {
+Error Session::queue(int64_t calls) {
   for (int64_t call = 0; call < calls; ++call)
     if (Error error = check(ingot_run(context, chosen->name, inputs.data(), inputs.size(),
                                       outputs.data(), outputs.size(), nullptr, &failure)))
       return error;
+  return Error::success();
+}
+
+Error Session::run(int64_t calls) {
+  if (Error error = queue(calls))
+    return error;
   return check(ingot_synchronize(context, &failure));
 }
 

@@ -57,6 +57,8 @@ public:
   llvm::Error bind(std::vector<HostTensor> tensors);
   /// Makes `calls` calls on the bound tensors, and waits for them.
   llvm::Error run(int64_t calls = 1);
+  /// As `run`, without waiting for a GPU.
+  llvm::Error queue(int64_t calls);
 
   llvm::Expected<std::vector<HostTensor>> readOutputs();
   /// The inputs that the model writes to, and its state.
