@@ -5,7 +5,7 @@ set(CMAKE_C_FLAGS "")
 string(TOUPPER ${CMAKE_BUILD_TYPE} build_type)
 set(CMAKE_C_FLAGS_${build_type} "")
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.c cpu/*.c cuda/*.c lazy/*.c)
+file(GLOB sources CONFIGURE_DEPENDS core/*.c cpu/*.c cuda/*.c lazy/*.c mesh/*.c)
 add_library(IngotRuntime STATIC ${sources})
 set_target_properties(IngotRuntime PROPERTIES
   C_STANDARD 11 C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON

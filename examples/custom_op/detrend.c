@@ -6,7 +6,7 @@ typedef struct {
   const float *x;
   float *trend, *out;
   int64_t rows, columns;
-  double decay;
+  float decay;
 } Problem;
 
 static ingot_status describe(const ingot_op_call *call, Problem *problem) {
@@ -18,7 +18,7 @@ static ingot_status describe(const ingot_op_call *call, Problem *problem) {
   if (x->ndim != 2 || ingot_op_elements(trend) != x->shape[1])
     return ingot_op_fail(call, "x must be a matrix, and trend as long as its rows");
   *problem = (Problem){x->data,     trend->data, call->results[0].data,
-                       x->shape[0], x->shape[1], call->arguments[2].as.real};
+                       x->shape[0], x->shape[1], (float)call->arguments[2].as.real};
   return INGOT_OK;
 }
 
@@ -27,7 +27,7 @@ ingot_status detrend_cpu(const ingot_op_call *call) {
   const ingot_status status = describe(call, &p);
   for (int64_t i = 0; status == INGOT_OK && i < p.rows * p.columns; ++i) {
     float *trend = &p.trend[i % p.columns];
-    *trend = (float)((p.decay * *trend) + ((1 - p.decay) * p.x[i]));
+    *trend = (p.decay * *trend) + ((1 - p.decay) * p.x[i]);
     p.out[i] = p.x[i] - *trend;
   }
   return status;

@@ -1,6 +1,6 @@
 // One thread follows each column down the rows.
 extern "C" __global__ void detrend(const float *x, float *trend, float *out, long long rows,
-                                   long long columns, double decay) {
+                                   long long columns, float decay) {
   const long long column = blockIdx.x * (long long)blockDim.x + threadIdx.x;
   if (column >= columns)
     return;

@@ -15,6 +15,10 @@
 
 typedef struct IngotBackend IngotBackend;
 typedef struct IngotEntry IngotEntry;
+// These are in core/mesh.h.
+typedef struct IngotMesh IngotMesh;
+typedef struct IngotMeshLayout IngotMeshLayout;
+typedef struct IngotParts IngotParts;
 
 /// One call of an entry point.
 typedef struct {
@@ -34,7 +38,8 @@ typedef struct {
   char *state;
   char *workspace;
   char *fault;
-  void *queue; ///< Where the backend sends launches.
+  const int64_t *coordinates; ///< The rank's, on each axis of the mesh.
+  void *queue;                ///< Where the backend sends launches.
 } IngotCall;
 
 struct IngotEntry {
@@ -66,7 +71,8 @@ typedef struct {
   const IngotVariant *variants;
   int64_t weight_bytes;
   int64_t state_bytes;
-  const IngotExtent *states; ///< Where each of info->states lies in a context's state.
+  const IngotExtent *states;   ///< Where each of info->states lies in a context's state.
+  const IngotMeshLayout *mesh; ///< NULL unless the library is sharded.
 } IngotLibrary;
 
 /// Defined by the shim.

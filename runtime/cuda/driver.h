@@ -157,6 +157,7 @@ typedef struct {
   X(cuEventCreate, , (CUevent *, unsigned))                                                        \
   X(cuEventDestroy, _v2, (CUevent))                                                                \
   X(cuEventRecord, , (CUevent, CUstream))                                                          \
+  X(cuEventQuery, , (CUevent))                                                                     \
   X(cuEventSynchronize, , (CUevent))                                                               \
   X(cuEventElapsedTime, _v2, (float *, CUevent, CUevent))                                          \
   X(cuTensorMapEncodeTiled, ,                                                                      \

@@ -263,6 +263,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuEventQuery(CUevent event) {
+  ENTER();
+  RULE(find<Event>(event), "that is no live event");
+  return CUDA_SUCCESS;
+}
+
 CUresult cuEventSynchronize(CUevent event) {
   ENTER();
   RULE(find<Event>(event), "that is no live event");

@@ -135,8 +135,8 @@ CUresult readLaunch(const CUDA_KERNEL_NODE_PARAMS &launch, Work &work) {
   for (const size_t size : function.parameterSizes) {
     const auto *bytes = static_cast<const char *>(*next++);
     RULE(bytes, function.name + " got too few parameters");
-    RULE(size == 8 || size == sizeof(CUtensorMap),
-         function.name + " has a parameter that is no pointer, size or descriptor");
+    RULE(size <= 8 || size == sizeof(CUtensorMap),
+         function.name + " has a parameter that is no pointer, number or descriptor");
     work.parameters.emplace_back(bytes, bytes + size);
   }
   RULE(!*next, function.name + " got too many parameters");
@@ -157,9 +157,11 @@ CUresult runKernel(const Work &work) {
        << " cluster=" << work.cluster << " overlaps=" << work.overlaps;
   for (const std::vector<char> &bytes : work.parameters) {
     line << " ";
-    if (const CUresult result = bytes.size() == 8
-                                    ? traceWord(read<void *>(bytes.data()), name, line)
-                                    : traceDescriptor(read<Descriptor>(bytes.data()), name, line))
+    if (bytes.size() < 8)
+      line << "number";
+    else if (const CUresult result =
+                 bytes.size() == 8 ? traceWord(read<void *>(bytes.data()), name, line)
+                                   : traceDescriptor(read<Descriptor>(bytes.data()), name, line))
       return result;
   }
   trace(line.str());

@@ -2,6 +2,7 @@
 
 #include "Output.h"
 #include "Session.h"
+#include "Sharding.h"
 
 using namespace llvm;
 
@@ -19,7 +20,15 @@ Error run(const Options &options) {
   std::vector<HostTensor> inputs, results;
   if (Error error = Session::open(options.session).moveInto(session))
     return error;
-  if (Error error = session->readInputs(options.session.inputs).moveInto(inputs))
+  const std::string output = forRank(options.output, session->rank());
+  if (output == options.output &&
+      hasLocalResults(Json::parse(session->info().metadata), session->entry().name))
+    return badInput(
+        "each rank has its own part of the results, so put {rank} in the output's name");
+  std::vector<std::string> sources;
+  for (const std::string &source : options.session.inputs)
+    sources.push_back(forRank(source, session->rank()));
+  if (Error error = session->readInputs(sources).moveInto(inputs))
     return error;
   if (Error error = session->bind(std::move(inputs)))
     return error;
@@ -33,8 +42,7 @@ Error run(const Options &options) {
       return mutated.takeError();
     std::ranges::move(*mutated, std::back_inserter(results));
   }
-  return writeFile(options.output,
-                   [&](raw_ostream &os) { return writeTensors(options.output, results, os); });
+  return writeFile(output, [&](raw_ostream &os) { return writeTensors(output, results, os); });
 }
 
 } // namespace

@@ -22,6 +22,9 @@ constexpr llvm::StringLiteral kOperatorsAttribute = "ingot.operators";
 /// an external call cannot stand for it.
 llvm::Expected<llvm::StringRef> declareExternalOperator(llvm::StringRef schema);
 
+/// Declares PyTorch's `_c10d_functional` operators, which become ingot's own collectives.
+void declareCollectives();
+
 } // namespace ingot
 
 #endif
