@@ -17,7 +17,7 @@ include(cmake/Ingot.cmake)
 foreach(directory IN ITEMS lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect/Aten
   lib/Dialect/Kernel lib/Dialect/Plan lib/Archive lib/TensorFile lib/Analysis runtime
   lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link passes/Functionalize passes/External
-  passes/Decompose passes/Control passes/Simplify passes/Quantize passes/Partition passes/Schedule
-  passes/Plan passes/Autodiff passes lib/Driver tools/ingot tools/ingot-opt test)
+  passes/Sharding passes/Decompose passes/Control passes/Simplify passes/Quantize passes/Partition
+  passes/Schedule passes/Plan passes/Autodiff passes lib/Driver tools/ingot tools/ingot-opt test)
 add_subdirectory(${directory})
 endforeach()

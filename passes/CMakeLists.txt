@@ -1,4 +1,4 @@
 ingot_library(IngotPipeline
   SOURCES Pipeline.cpp
   DEPENDS IngotFunctionalize IngotDecompose IngotControl IngotSimplify IngotPartition
-  IngotSchedule IngotPlanPasses IngotQuantize IngotExternal IngotAutodiff)
+  IngotSchedule IngotPlanPasses IngotQuantize IngotExternal IngotSharding IngotAutodiff)

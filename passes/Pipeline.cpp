@@ -10,6 +10,7 @@
 #include "ingot/Passes/Plan.h"
 #include "ingot/Passes/Quantize.h"
 #include "ingot/Passes/Schedule.h"
+#include "ingot/Passes/Sharding.h"
 #include "ingot/Passes/Simplify.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -57,11 +58,17 @@ void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createDecompose());
   passes.addPass(createNumberDraws());
   passes.addPass(createSinkWeights());
+  if (options.shard)
+    passes.addPass(createPlace());
   passes.addPass(createSimplify());
-  if (options.training) {
+  if (options.training)
     addDifferentiation(passes, options);
-    addSplit(passes, options);
+  if (options.shard) {
+    passes.addPass(createShard());
+    passes.addPass(createSimplify());
   }
+  if (options.training)
+    addSplit(passes, options);
 }
 
 void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
@@ -104,6 +111,7 @@ void addKernelToPlan(OpPassManager &passes) {
 }
 
 void registerDialects(DialectRegistry &registry) {
+  declareCollectives();
   registry.insert<func::FuncDialect, aten::AtenDialect, prim::PrimDialect, kernel::KernelDialect,
                   plan::PlanDialect>();
   createSchedule()->getDependentDialects(registry);
@@ -112,6 +120,7 @@ void registerDialects(DialectRegistry &registry) {
 void registerPasses() {
   registerFunctionalizePasses();
   registerExternalPasses();
+  registerShardingPasses();
   registerDecomposePasses();
   registerAutodiffPasses();
   registerControlPasses();

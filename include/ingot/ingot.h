@@ -151,6 +151,9 @@ typedef struct ingot_model_options {
   /* A safetensors file, as for ingot_weights_load. One that has every weight takes the place of
    * the file that a library compiled with `--weights external` looks for beside itself. */
   const char *weights;
+  /* For a sharded library: the address of an MPI_Comm on a CPU, or an ncclComm_t on a GPU, which
+   * then also chooses the device. NULL stands for all the processes that the launcher started. */
+  void *communicator;
 } ingot_model_options;
 
 enum {
@@ -210,6 +213,9 @@ typedef struct ingot_api {
   ingot_status (*weights_write)(ingot_model *model, const char *const *names,
                                 const DLTensor *values, size_t count, ingot_error *error);
   ingot_status (*weights_load)(ingot_model *model, const char *path, ingot_error *error);
+
+  ingot_status (*model_rank)(const ingot_model *model, int32_t *rank, int32_t *num_ranks,
+                             DLDevice *device, ingot_error *error);
 } ingot_api;
 
 /* The one fixed symbol of every shared library, for dlsym. */
@@ -357,6 +363,14 @@ static inline ingot_status ingot_weights_write(ingot_model *model, const char *c
 static inline ingot_status ingot_weights_load(ingot_model *model, const char *path,
                                               ingot_error *error) {
   return INGOT_CALL_(model, weights_load, (model, path, error));
+}
+
+/* Which of a sharded model's ranks this process is, and the device that it runs on. Any other model
+ * is rank 0 of 1. */
+static inline ingot_status ingot_model_rank(const ingot_model *model, int32_t *rank,
+                                            int32_t *num_ranks, DLDevice *device,
+                                            ingot_error *error) {
+  return INGOT_CALL_(model, model_rank, (model, rank, num_ranks, device, error));
 }
 
 #undef INGOT_CALL_

@@ -1,2 +1,2 @@
-ingot_library(IngotDriver SOURCES Compile.cpp Constants.cpp CustomOps.cpp JsonFile.cpp Lowering.cpp Tuning.cpp
+ingot_library(IngotDriver SOURCES Compile.cpp Constants.cpp CustomOps.cpp JsonFile.cpp MeshOptions.cpp Lowering.cpp Tuning.cpp
   DEPENDS IngotArchive IngotLink IngotPipeline IngotTargetCPU IngotTargetCUDA)

@@ -3,6 +3,7 @@
 #include "Constants.h"
 #include "CustomOps.h"
 #include "Lowering.h"
+#include "MeshOptions.h"
 #include "Tuning.h"
 
 #include "ingot/Archive/Import.h"
@@ -75,6 +76,9 @@ public:
                          .flags = user.flags,
                          .bytesOf = [&](prim::GlobalOp global) { return bytesOf(global); },
                          .storage = options.weights};
+    // Each rank cuts out and folds its own part of the weights.
+    if (options.pipeline.shard && inputs.storage == WeightStorage::Embedded)
+      inputs.storage = WeightStorage::Originals;
     if (Error error = folded.addTo(inputs, options.jobs))
       return error;
     return writeLibrary(modules, inputs, options.output, options.jobs);
@@ -147,6 +151,8 @@ private:
       module->setAttr(prim::kEagerAttribute, UnitAttr::get(&context));
     if (customOps)
       customOps->annotate(module);
+    if (Error error = applyMeshOptions(options, module))
+      return error;
     if (options.pipeline.training)
       if (Error error = selectTrained(module, *options.pipeline.training))
         return error;
@@ -158,7 +164,7 @@ private:
           if (stage >= Stage::Kernel)
             addPrimToKernel(passes, options.pipeline);
         }))
-      return error;
+      return blameMeshOptions(module, std::move(error));
     if (stage < Stage::Plan)
       return Error::success();
 

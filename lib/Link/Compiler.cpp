@@ -24,8 +24,8 @@ namespace {
 /// What the shim needs, at the paths that it expects.
 constexpr StringLiteral kArchive = "libIngotRuntime.a";
 constexpr StringLiteral kRuntimeFiles[] = {
-    kArchive,         "ingot/ingot.h", "core/shim.h",   "core/host.h",   "core/note.h",
-    "core/sources.h", "cpu/cpu.h",     "cuda/launch.h", "cuda/driver.h", "ingot/op.h"};
+    kArchive,    "ingot/ingot.h", "core/shim.h",   "core/host.h", "core/note.h", "core/sources.h",
+    "cpu/cpu.h", "cuda/launch.h", "cuda/driver.h", "ingot/op.h",  "core/mesh.h"};
 
 } // namespace
 

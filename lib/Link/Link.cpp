@@ -13,7 +13,7 @@ static Error leaveOutCaches(shim::Sources &sources, const LinkInputs &inputs) {
   for (shim::Source &source : sources.list) {
     if (source.state < 0 || !source.needed)
       continue;
-    Expected<ArrayRef<char>> bytes = contentsOf(inputs, source.global, source.bytes);
+    Expected<ArrayRef<char>> bytes = contentsOf(inputs, source.global, source.wholeBytes);
     if (!bytes)
       return bytes.takeError();
     source.needed = !isAllZeros(*bytes);

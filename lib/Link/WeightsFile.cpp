@@ -103,7 +103,8 @@ Expected<uint64_t> writeWeightsFile(const shim::Sources &sources, const LinkInpu
   std::vector<char> spare;
   Progress progress("writing weights", std::ssize(items));
   for (const Item &item : items) {
-    Expected<ArrayRef<char>> storage = contentsOf(inputs, item.source->global, item.source->bytes);
+    Expected<ArrayRef<char>> storage =
+        contentsOf(inputs, item.source->global, item.source->wholeBytes);
     if (!storage)
       return storage.takeError();
     if (Error error = file.write(end, gather(item, *storage, spare)))

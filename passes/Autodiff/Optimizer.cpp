@@ -2,6 +2,8 @@
 
 #include "Training.h"
 
+#include "ingot/Dialect/Prim/Mesh.h"
+
 using namespace mlir;
 using namespace ingot::prim;
 namespace json = llvm::json;
@@ -39,6 +41,9 @@ public:
         gradients.emplace_back(
             symbols.lookup<GlobalOp>(of.getValue()),
             addArgument(backward.getResultAttrOfType<StringAttr>(index, kNameAttribute), type));
+    for (unsigned index = 0; index < backward.getNumResults(); ++index)
+      gradientParts[backward.getResultAttrOfType<StringAttr>(index, kNameAttribute)] =
+          backward.getResultAttr(index, kShardAttribute);
     if (gradients.empty())
       return emitError(backward.getLoc(), "--optimizer needs a parameter that is trained");
     computeFactors(addArgument("settings", typeFor({std::ssize(settings)}, DType::F64)));
@@ -125,7 +130,10 @@ private:
         *llvm::find_if(parameters, [&](const Parameter &p) { return p.names[0] == name; });
     DType dtype = gradient.dtype(), math = computeType(dtype);
     auto state = [&](StringRef kind) {
-      return addState(kind + "." + name, typeFor(gradient.shape(), math));
+      GlobalOp added = addState(kind + "." + name, typeFor(gradient.shape(), math));
+      if (const auto parts = Sharded::from(gradientParts.lookup(name)))
+        setParts(added, gradient.shape(), *parts);
+      return added;
     };
     auto factor = [&](int64_t index) { return factors.select(0, index).to(math); };
     bool decays =
@@ -162,6 +170,7 @@ private:
   ArrayRef<Setting> settings;
   ArrayRef<std::string> noDecay;
   Tensor factors;
+  llvm::StringMap<Attribute> gradientParts; ///< How each is sharded, if it is
   /// Each global as it was read, and as it will be written.
   llvm::MapVector<Operation *, std::pair<Tensor, Tensor>> updated;
 };

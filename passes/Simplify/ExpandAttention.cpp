@@ -6,6 +6,7 @@
 #include "EagerForms.h"
 
 #include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Dialect/Prim/Mesh.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Target/CUDA/Emit.h"
 
@@ -139,7 +140,8 @@ AttentionGradients fusedGradients(AttentionOp op, Tensor gradient) {
       return sym::Shape{at[0], at[2], first + at[1] * shape[3] + at[3]};
     });
   };
-  bool together = q[2] == k[2];
+  // Ranks can divide the heads of a result only if it has one number of them.
+  bool together = q[2] == k[2] && !op->getParentOfType<ModuleOp>()->hasAttr(kMeshAttribute);
   Tensor ofQuery = compute(true, together), ofKeys = together ? ofQuery : compute(false, true);
   Expr first = together ? queryFeatures : 0;
   return {part(ofQuery, 0, q), part(ofKeys, first, k), part(ofKeys, first + keyFeatures, v)};

@@ -38,6 +38,9 @@ static void model_free(ingot_model *model) {
   if (!model)
     return;
   ingot_weights_close(model);
+  if (model->mesh)
+    model->mesh->close(model);
+  free(model->mesh);
   ingot_library.backend->unload(model);
   free(model);
 }
@@ -65,7 +68,9 @@ static ingot_status model_load(const ingot_model_options *given, ingot_model **r
   model->variant = ingot_library.variants;
   model->device = (DLDevice){ingot_library.info->device_type, (int32_t)options.device_id};
   model->allocator = allocator;
-  ingot_status status = ingot_library.backend->load(model, error);
+  ingot_status status = ingot_library.mesh
+                            ? ingot_library.mesh->load(model, options.communicator, error)
+                            : ingot_library.backend->load(model, error);
   if (status == INGOT_OK)
     status = ingot_weights_open(model, options.weights, error);
   if (status == INGOT_OK)
@@ -112,6 +117,8 @@ static ingot_status context_create(ingot_model *model, const ingot_context_optio
   context->api = &api;
   context->model = model;
   context->options = options;
+  if (model->mesh && options.num_threads == 0)
+    context->options.num_threads = model->mesh->threads;
   ingot_weights_pin(model);
   const ingot_status status = open_context(context, error);
   ingot_weights_unpin(model);
@@ -223,6 +230,16 @@ static ingot_status weights_load(ingot_model *model, const char *path, ingot_err
   return ingot_weights_replace_from(model, path, error);
 }
 
+static ingot_status model_rank(const ingot_model *model, int32_t *rank, int32_t *num_ranks,
+                               DLDevice *device, ingot_error *error) {
+  if (!model || !rank || !num_ranks || !device)
+    return refuse_null("model, or a place for an answer", error);
+  *rank = model->mesh ? model->mesh->rank : 0;
+  *num_ranks = model->mesh ? model->mesh->size : 1;
+  *device = model->device;
+  return INGOT_OK;
+}
+
 static ingot_api api = {
     .struct_size = sizeof api,
     .api_version = INGOT_API_VERSION,
@@ -242,6 +259,7 @@ static ingot_api api = {
     .tuning = tuning,
     .weights_write = weights_write,
     .weights_load = weights_load,
+    .model_rank = model_rank,
 };
 
 /// Runs when the library is loaded, before any thread can ask for the table. In a static library,

@@ -3,7 +3,7 @@
 #ifndef INGOT_RUNTIME_CORE_BACKEND_H
 #define INGOT_RUNTIME_CORE_BACKEND_H
 
-#include "core/shim.h"
+#include "core/mesh.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -19,6 +19,7 @@ struct ingot_model {
   const IngotVariant *variant; ///< The first, unless the backend picks another.
   DLDevice device;
   ingot_allocator allocator; ///< `allocate` is NULL for the backend's own.
+  IngotMesh *mesh;           ///< NULL unless the library is sharded.
   char *weights;
   IngotWeights *upkeep; ///< What replacing weights needs; see weights.h.
 };

@@ -4,6 +4,7 @@
 #include "core/call.h"
 
 #include "core/check.h"
+#include "core/sources.h"
 #include "core/weights.h"
 
 #include <string.h>
@@ -136,6 +137,7 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   call.tensors = data;
   call.tensor_bytes = bytes;
   call.weights = model->weights;
+  call.coordinates = model->mesh ? model->mesh->coordinates : NULL;
   call.state = context->state;
   return ingot_library.backend->run(context, &call, stream);
 }
@@ -170,6 +172,8 @@ ingot_status ingot_call_state_copy(ingot_context *context, const char *name, con
   INGOT_TRY(ingot_check_memory(argument, 1, &data, &bytes, error));
   if (bytes == 0)
     return INGOT_OK;
+  if (ingot_sources.sources[index].parts)
+    return ingot_copy_whole_state(context, index, data, on_host, write, stream, error);
 
   char *state = context->state + ingot_library.states[index].offset;
   ingot_copy_kind kind = INGOT_COPY_ON_DEVICE;

@@ -4,7 +4,7 @@
 #ifndef INGOT_RUNTIME_CORE_SOURCES_H
 #define INGOT_RUNTIME_CORE_SOURCES_H
 
-#include "core/shim.h"
+#include "core/mesh.h"
 
 #include <stdbool.h>
 
@@ -28,6 +28,8 @@ typedef struct {
   bool tiled;       ///< Its names together have every element.
   bool needed;      ///< A complete weights file gives it.
   bool held;        ///< A new value is needed again later, so the model keeps a copy.
+  /// If not NULL, its names describe a whole, of which `bytes` and all else are the rank's part.
+  const IngotParts *parts;
 } IngotSource;
 
 typedef struct {

@@ -169,6 +169,20 @@ static ingot_status assemble(const IngotUpdate *update, const IngotSource *sourc
   const size_t count = values ? count_given(values, source) : 0;
   if (count == 0)
     return value_of(update, source, below, bytes);
+  if (source->parts) {
+    // Each name fills such a source, so nothing is needed from below.
+    IngotSource whole = *source;
+    whole.bytes = ingot_whole_bytes(source->parts);
+    whole.parts = NULL;
+    Bytes all = {0};
+    ingot_status status = assemble(update, &whole, values, below, &all);
+    if (status == INGOT_OK)
+      status = allocate(bytes, source->bytes, update->error);
+    if (status == INGOT_OK)
+      ingot_cut_part(source->parts, update->model->mesh->coordinates, all.data, bytes->owned);
+    free(all.owned);
+    return status;
+  }
   const DLTensor *exact = find_exact(values, source);
   if (exact && !ingot_is_on(exact, host))
     return download(update, data_of(exact), source->bytes, bytes);
@@ -222,7 +236,7 @@ static ingot_status store_source(const IngotUpdate *update, const IngotSource *s
   if (source->resident >= 0) {
     char *const place = update->model->weights + source->resident;
     const DLTensor *exact = find_exact(update->given, source);
-    if (exact && !ingot_is_on(exact, host))
+    if (exact && !source->parts && !ingot_is_on(exact, host))
       return copy(update, place, data_of(exact), source->bytes, INGOT_COPY_ON_DEVICE);
     INGOT_TRY(value_of(update, source, GIVEN, bytes));
     return copy(update, place, bytes->data, source->bytes, INGOT_COPY_TO_DEVICE);

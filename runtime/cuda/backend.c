@@ -38,6 +38,13 @@ static IngotCudaModel *model_of(const CudaContext *context) {
   return (IngotCudaModel *)context->common.model;
 }
 
+static ingot_status await_work(const CudaContext *context, ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  if (model->common.mesh)
+    INGOT_TRY(model->common.mesh->await(&model->common, context->done, error));
+  return ingot_cuda_check(model, model->driver.cuEventSynchronize(context->done), "the run", error);
+}
+
 static bool switched_off(const char *variable) {
   const char *value = getenv(variable);
   return value && strcmp(value, "0") == 0;
@@ -110,12 +117,12 @@ static void close_context(ingot_context *common) {
   IngotCudaScope scope;
   // If the driver has already shut down, its calls fail harmlessly and host memory is still freed.
   const bool entered = ingot_cuda_enter(model, &scope, NULL) == INGOT_OK;
-  if (context->ever_captured)
-    model->driver.cuCtxSynchronize();
   if (context->done) {
-    model->driver.cuEventSynchronize(context->done);
+    await_work(context, NULL);
     model->driver.cuEventDestroy(context->done);
   }
+  if (context->ever_captured)
+    model->driver.cuCtxSynchronize();
   ingot_cuda_free_graphs(model, &context->graphs);
   ingot_cuda_free_recording(&context->recording);
   if (context->fault)
@@ -169,7 +176,7 @@ static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool 
     *retired = (Retired){context->retired, common->workspace};
     context->retired = retired;
   } else if (common->workspace) {
-    INGOT_CUDA_TRY(model_of(context), error, cuEventSynchronize, context->done);
+    INGOT_TRY(await_work(context, error));
     ingot_release(common->model, common->workspace);
   }
   context->workspace_captured = false;
@@ -196,6 +203,7 @@ static ingot_status launch(CudaContext *context, IngotCall *call, CUstream strea
 
 static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream stream) {
   bool capturing = false;
+  INGOT_TRY(ingot_mesh_check(context->common.model->mesh, call->error));
   INGOT_TRY(begin_work(context, stream, &capturing, call->error));
   if (call->workspace_bytes > context->common.workspace_bytes)
     INGOT_TRY(replace_workspace(context, call->workspace_bytes, capturing, call->error));
@@ -222,8 +230,7 @@ static ingot_status synchronize(ingot_context *common, ingot_error *error) {
   const IngotCudaModel *model = model_of(context);
   IngotCudaScope scope;
   INGOT_TRY(ingot_cuda_enter(model, &scope, error));
-  const CUresult result = model->driver.cuEventSynchronize(context->done);
-  INGOT_TRY(ingot_cuda_leave(model, &scope, ingot_cuda_check(model, result, "the run", error)));
+  INGOT_TRY(ingot_cuda_leave(model, &scope, await_work(context, error)));
   return ingot_take_fault(common->model, context->fault, error);
 }
 
@@ -238,9 +245,7 @@ static ingot_status queue_transfer(CudaContext *context, void *to, const void *f
                       "state cannot be copied to or from the host while the stream is capturing");
   const ingot_status status = copy_async(model, to, from, bytes, kind, stream, error);
   INGOT_TRY(end_work(context, stream, capturing, status, error));
-  if (with_host)
-    INGOT_CUDA_TRY(model, error, cuEventSynchronize, context->done);
-  return INGOT_OK;
+  return with_host ? await_work(context, error) : INGOT_OK;
 }
 
 static ingot_status transfer(ingot_context *common, void *to, const void *from, size_t bytes,

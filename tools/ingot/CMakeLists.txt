@@ -1,5 +1,5 @@
 add_executable(ingot Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp
-  Output.cpp Run.cpp Depfile.cpp Help.cpp SampleInputs.cpp Session.cpp TrainingArguments.cpp
+  Output.cpp Run.cpp Sharding.cpp Depfile.cpp Help.cpp SampleInputs.cpp Session.cpp TrainingArguments.cpp
   Tune.cpp)
 target_sources(ingot PRIVATE Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp
   Metadata.cpp)

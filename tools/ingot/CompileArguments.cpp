@@ -52,6 +52,8 @@ void CompileArguments::declare(CLI::App &command) {
       ->check(
           CLI::IsMember(std::vector<std::string>(kEncodingNames.begin(), kEncodingNames.end())));
   command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
+  command.add_option("--mesh", mesh, "The ranks that run the library, such as tp=2 or dp=2,tp=4");
+  command.add_option("--shard", shard, "Divide the model among the ranks by this plan, or auto");
   command.add_option("--custom-ops", customOps, "Link in the operators that this file declares");
   command.add_flag("--no-fuse", noFuse, "Give every operation a kernel of its own");
   command.add_flag("--no-functionalize", noFunctionalize,
@@ -84,6 +86,9 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
     return error;
   options.tuning = tuning;
   options.customOps = customOps;
+  options.mesh = mesh;
+  options.shard = shard;
+  options.pipeline.shard = !shard.empty();
   options.note = note;
   options.jobs = jobs;
   options.target = target;

@@ -12,7 +12,7 @@ namespace ingot::cli {
 
 struct CompileArguments {
   std::vector<std::string> archives;
-  std::string target, precision, quantize, tuning, customOps;
+  std::string target, precision, quantize, tuning, customOps, mesh, shard;
   bool noFuse = false;
   std::string numerics;
   bool noFunctionalize = false, dce = false, cse = false;

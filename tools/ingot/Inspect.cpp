@@ -2,6 +2,7 @@
 
 #include "Commands.h"
 #include "Metadata.h"
+#include "Sharding.h"
 
 #include "ingot/Archive/Description.h"
 
@@ -145,6 +146,7 @@ void printSummary(const Json &info, bool isLibrary, bool all) {
   if (!info.at("state").empty())
     printTensors("state", info.at("state"), info.at("state_bytes"), all);
   printKernels(info.at("kernels"), all);
+  printSharding(info, all);
 }
 
 Error run(const Options &options) try {

@@ -90,6 +90,8 @@ Error Session::start(const SessionOptions &options) {
                                    options.weights.empty() ? nullptr : options.weights.c_str()};
   if (Error error = check(api->model_load(&modelOptions, &model, &failure)))
     return error;
+  if (int32_t ranks = 0; INGOT_API_HAS(api, model_rank))
+    ingot_model_rank(model, &ownRank, &ranks, &device, nullptr);
   ingot_context_options contextOptions{sizeof contextOptions, options.threads,
                                        options.noGraphs ? uint32_t(INGOT_CONTEXT_NO_GRAPHS) : 0};
   return check(ingot_context_create(model, &contextOptions, &context, &failure));

@@ -35,6 +35,7 @@ public:
   Session(const Session &) = delete;
   ~Session();
 
+  int32_t rank() const { return ownRank; }
   ingot_model *handle() const { return model; }
   const ingot_model_info &info() const { return *api->info; }
   const ingot_entry_info &entry() const { return *chosen; }
@@ -81,6 +82,7 @@ private:
   const ingot_entry_info *chosen = nullptr;
   ingot_model *model = nullptr;
   ingot_context *context = nullptr;
+  int32_t ownRank = 0;
   DLDevice device{};
   ingot_error failure{};
   std::vector<DLTensor> inputs, outputs;

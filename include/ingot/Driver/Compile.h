@@ -30,6 +30,8 @@ struct CompileOptions {
   PipelineOptions pipeline;
   std::string tuning;    ///< The path of a tuning file, if any
   std::string customOps; ///< The path of a custom-operator file, if any
+  std::string mesh;      ///< "dp=2,tp=4", if several ranks run the library
+  std::string shard;     ///< The path of a sharding plan, or "auto"
   bool lazy = false;     ///< Embed kernel sources, to be compiled and tuned at the first call
   WeightStorage weights = WeightStorage::Embedded;
   /// Told of each file that is read, beside those that are named above.

@@ -21,6 +21,7 @@ struct PipelineOptions {
   bool dce = false, cse = false;
   Numerics numerics = Numerics::Fast;
   bool fuse = true;
+  bool shard = false; ///< The module has a mesh and a plan
   Precision precision = Precision::Exported;
   std::optional<Encoding> quantize;
   std::optional<TrainingOptions> training;

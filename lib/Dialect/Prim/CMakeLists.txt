@@ -1,6 +1,6 @@
 ingot_library(IngotPrim
   SOURCES Access.cpp Attention.cpp Control.cpp Convolution.cpp Detach.cpp Dialect.cpp Tensor.cpp
-  Verify.cpp Effects.cpp Quantized.cpp External.cpp
+  Verify.cpp Effects.cpp Quantized.cpp External.cpp Mesh.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td PrimDialect.h.inc -gen-dialect-decls
   PrimDialect.cpp.inc -gen-dialect-defs PrimEnums.h.inc -gen-enum-decls PrimEnums.cpp.inc

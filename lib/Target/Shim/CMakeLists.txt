@@ -1,5 +1,5 @@
 ingot_library(IngotShim
-  SOURCES Body.cpp External.cpp Header.cpp Library.cpp Metadata.cpp Shim.cpp Sizes.cpp Sources.cpp
+  SOURCES Body.cpp External.cpp Mesh.cpp Header.cpp Library.cpp Metadata.cpp Shim.cpp Sizes.cpp Sources.cpp
   Text.cpp Workspace.cpp
   DEPENDS IngotPlan)
 set_source_files_properties(Library.cpp PROPERTIES COMPILE_DEFINITIONS

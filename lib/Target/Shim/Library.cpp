@@ -2,6 +2,7 @@
 
 #include "Printers.h"
 
+#include "ingot/Dialect/Prim/Mesh.h"
 #include "ingot/Support/Target.h"
 
 #include "llvm/ADT/Sequence.h"
@@ -135,15 +136,15 @@ static std::optional<SmallVector<int64_t>> denseOrder(ArrayRef<int64_t> sizes,
 }
 
 TensorInfo describeStorage(prim::GlobalOp global) {
-  TensorInfo info = contiguous(global.getSymName(), global.getType());
-  const ArrayAttr tensors = global.getTensorsAttr();
+  const auto [type, tensors] = prim::wholeOf(global);
+  TensorInfo info = contiguous(global.getSymName(), type);
   if (!tensors || tensors.empty())
     return info;
   info.name = cast<DictionaryAttr>(tensors[0]).getAs<StringAttr>("name").str();
   for (const DictionaryAttr tensor : tensors.getAsRange<DictionaryAttr>()) {
     const ArrayRef<int64_t> sizes = tensor.getAs<DenseI64ArrayAttr>("sizes");
     const ArrayRef<int64_t> strides = tensor.getAs<DenseI64ArrayAttr>("strides");
-    if (auto order = denseOrder(sizes, strides, *global.getType().getNumElements().constant()))
+    if (auto order = denseOrder(sizes, strides, *type.getNumElements().constant()))
       return {tensor.getAs<StringAttr>("name").str(), info.dtype, sym::Shape(sizes), *order};
   }
   return info;

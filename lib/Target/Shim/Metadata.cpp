@@ -1,6 +1,6 @@
 // Prints the JSON that docs/library-format.md describes.
 
-#include "Printers.h"
+#include "Mesh.h"
 
 #include "ingot/Dialect/Plan/External.h"
 #include "ingot/Support/Origin.h"
@@ -61,6 +61,7 @@ public:
               [&](size_t index) { printEntry(index); });
       objects("weights", library.weights, [&](auto &named) { printStorage(named.second); });
       objects("state", library.states, [&](auto &named) { printStorage(named.second); });
+      printSharding(library, out);
       out.attributeArray("kernels", [&] {
         for (const Library::Variant &variant : library.variants)
           for (const plan::EntryOp entry : variant.entries)
@@ -117,7 +118,7 @@ private:
     printTensor(describeStorage(storage.global));
     out.attribute("bytes", storage.bytes);
     out.attribute("offset", storage.offset);
-    const ArrayAttr tensors = storage.global.getTensorsAttr();
+    const ArrayAttr tensors = prim::wholeOf(storage.global).second;
     objects("tensors", tensors ? tensors.getValue() : ArrayRef<Attribute>(), [&](Attribute item) {
       const auto tensor = cast<DictionaryAttr>(item);
       out.attribute("name", text(tensor.getAs<StringAttr>("name")));

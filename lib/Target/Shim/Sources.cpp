@@ -1,6 +1,6 @@
 #include "ingot/Target/Shim/Sources.h"
 
-#include "Printers.h"
+#include "Mesh.h"
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
@@ -33,10 +33,11 @@ int64_t countCovered(const NamedTensor &tensor) {
 }
 
 Source describe(prim::GlobalOp global) {
-  Source source{.global = global, .bytes = bytesIn(global.getType())};
-  const int64_t elements = *global.getType().getNumElements().constant();
+  const auto [whole, tensors] = prim::wholeOf(global);
+  Source source{.global = global, .bytes = bytesIn(global.getType()), .wholeBytes = bytesIn(whole)};
+  const int64_t elements = *whole.getNumElements().constant();
   SmallVector<std::pair<int64_t, int64_t>> spans;
-  if (const ArrayAttr tensors = global.getTensorsAttr())
+  if (tensors)
     for (const DictionaryAttr tensor : tensors.getAsRange<DictionaryAttr>()) {
       NamedTensor &named = source.names.emplace_back(
           NamedTensor{tensor.getAs<StringAttr>("name"), tensor.getAs<DenseI64ArrayAttr>("sizes"),
@@ -188,10 +189,10 @@ llvm::Expected<std::string> printSources(const Sources &sources) {
   size_t names = 0;
   os << "static const IngotSource sources[] = {\n";
   for (const Source &source : sources.list)
-    os << formatv("    {{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}},\n",
+    os << formatv("    {{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}},\n",
                   std::exchange(names, names + source.names.size()), source.names.size(),
                   source.bytes, source.resident, source.kept, source.state, source.tiled,
-                  source.needed, source.held);
+                  source.needed, source.held, spellParts(source.global));
   os << formatv("    {{}};\nconst IngotSources ingot_sources = {{\n"
                 "    {0}, {1}, {2}, {3}, source_names, source_infos, {4}, sources, folds};\n",
                 sources.storage == WeightStorage::Embedded,

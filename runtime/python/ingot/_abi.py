@@ -118,6 +118,7 @@ class ModelOptions(Structure):
         ("allocator", c_void_p),
         ("device_id", c_int64),
         ("weights", c_char_p),
+        ("communicator", c_void_p),
     )
 
 
@@ -155,4 +156,5 @@ class Api(Structure):
         ("tuning", _fallible(_HANDLE, c_char_p, c_size_t, POINTER(c_size_t))),
         ("weights_write", _fallible(_HANDLE, POINTER(c_char_p), *_TENSORS)),
         ("weights_load", _fallible(_HANDLE, c_char_p)),
+        ("model_rank", _fallible(_HANDLE, POINTER(c_int32), POINTER(c_int32), c_void_p)),
     )

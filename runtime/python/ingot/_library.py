@@ -82,6 +82,7 @@ class Library:
         threads: int,
         cuda_graphs: bool,
         weights: bytes | None = None,
+        communicator: int | None = None,
     ) -> None:
         self.lock = threading.RLock()
         self._error = _abi.Error()
@@ -96,10 +97,15 @@ class Library:
             self.device = (self.info.device_type, device)
 
             model_options = _abi.ModelOptions(
-                ctypes.sizeof(_abi.ModelOptions), None, device, weights
+                ctypes.sizeof(_abi.ModelOptions), None, device, weights, communicator
             )
             self.call(api.model_load, model_options, self.model)
             undo.callback(api.model_free, self.model)
+            rank, ranks, place = ctypes.c_int32(0), ctypes.c_int32(1), (ctypes.c_int32 * 2)()
+            if api.struct_size > _abi.Api.model_rank.offset:
+                self.call(api.model_rank, self.model, rank, ranks, place)
+                self.device = (place[0], place[1])
+            self.rank, self.num_ranks = rank.value, ranks.value
 
             flags = 0 if cuda_graphs else _abi.CONTEXT_NO_GRAPHS
             options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions), threads, flags)

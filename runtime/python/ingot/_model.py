@@ -49,6 +49,7 @@ class Model:
         info = library.info
         self.name: str = info.name.decode()
         self.target: str = info.target.decode()
+        self.rank, self.num_ranks = library.rank, library.num_ranks
         self.metadata: dict[str, Any] = json.loads(info.metadata)
         self._storages = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
         # The C interface copies whole storages, and several buffers may be views of one.
@@ -241,18 +242,20 @@ def load(
     threads: int = 0,
     cuda_graphs: bool = True,
     weights: str | os.PathLike[str] | None = None,
+    communicator: int | None = None,
 ) -> Model:
     """Loads the library at `path`, which is never searched for.
 
     `device` is a GPU's ordinal, by default PyTorch's current one. `threads` limits a CPU library;
     0 means as many as the process may use. `weights` is a safetensors file to use instead of the
     library's own weights, or of some of them. If the program has imported PyTorch, the model is
-    also a torch.nn.Module.
+    also a torch.nn.Module. For a sharded library, `communicator` is the address of an MPI_Comm, or
+    an ncclComm_t; by default the ranks are all the processes that the launcher started.
     """
     from ._training import TrainingModel  # It builds on this module.
 
     file = None if weights is None else os.fsencode(weights)
-    library = Library(os.fspath(path), device, threads, cuda_graphs, file)
+    library = Library(os.fspath(path), device, threads, cuda_graphs, file, communicator)
     if "training" in json.loads(library.info.metadata):
         return TrainingModel(library)
     if sys.modules.get("torch") is None:

@@ -36,7 +36,8 @@ struct NamedTensor {
 struct Source {
   prim::GlobalOp global;
   llvm::SmallVector<NamedTensor, 1> names;
-  int64_t bytes = 0;
+  int64_t bytes = 0;      ///< That a rank holds
+  int64_t wholeBytes = 0; ///< That `names` describe
   // These are IngotSource's.
   int64_t resident = -1, kept = -1, state = -1;
   bool tiled = false, needed = false, held = false;
