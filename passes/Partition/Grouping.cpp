@@ -28,7 +28,8 @@ public:
 
   void add(Operation *op) {
     SetVector<Group *> producers;
-    for (const Read &read : storage.readsOf(op, std::nullopt))
+    const SmallVector<Read> reads = storage.readsOf(op, std::nullopt);
+    for (const Read &read : reads)
       if (Group *group = groupOf.lookup(read.tensor.getDefiningOp()))
         producers.insert(group);
     if (isOpaque(op))
@@ -42,6 +43,7 @@ public:
       home = groupOf.lookup(attentionOf(statistics));
       home->members[op] = {};
     }
+    refusals.clear();
     for (Group *candidate : latestFirst)
       if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
         home = candidate;
@@ -61,6 +63,12 @@ public:
     }
     producers.remove(home);
     home->producers.insert_range(producers);
+    for (const Read &read : reads)
+      if (Group *producer = groupOf.lookup(read.tensor.getDefiningOp()))
+        home->refusals.try_emplace(
+            read.tensor,
+            refusals.lookup_or(producer, fuse ? "it joined the kernel of another of its operands"
+                                              : "--no-fuse was given"));
     groupOf[op] = home;
     if (op->hasAttr(kOrderedAttribute))
       sealed = order.size();
@@ -211,15 +219,60 @@ private:
     return std::nullopt;
   }
 
+  bool refuse(const Group &group, StringRef reason) {
+    refusals[&group] = reason;
+    return false;
+  }
+
+  /// Which of `tryJoin`'s conditions on kinds and shapes `op` has failed, in the user's words.
+  StringRef describeMisfit(Operation *op, const Group &alone, const Group &group) const {
+    switch (alone.kind) {
+    case Kind::Gemm:
+      return "a product loads its operands from memory in tiles, so they must be complete";
+    case Kind::Attention:
+      return "attention loads its operands from memory in tiles, so they must be complete";
+    case Kind::Scan:
+      return "a scan runs along whole rows, in a kernel of its own";
+    default:
+      break;
+    }
+    if (group.kind == Kind::Attention || group.kind == Kind::Scan)
+      return group.kind == Kind::Scan ? "a scan takes no epilogue" : "attention takes no epilogue";
+    if (group.kind == Kind::Scatter)
+      return "a scatter's result is complete only when all its updates are";
+    if (isa<ReduceOp>(op) && group.kind == Kind::Gemm)
+      return "a reduction needs whole rows, and a tile of the product holds only part of each";
+    if (isa<ReduceOp>(op) && alone.kind != Kind::Reduction)
+      return "each thread of a short or strided reduction reads elements of many other threads";
+    if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      if (group.kind != Kind::Gemm)
+        return "a scatter joins only a product's epilogue";
+      if (scatter.getCombiner() || (!target.isGpu() && !scatter.getIndices().empty()))
+        return "a product's tiles finish in no order, and updates that collide need one";
+    }
+    if (group.kind == Kind::Gemm)
+      return "it needs elements of the product other than those that a thread has just computed";
+    const Expr elements = sym::product(alone.domain);
+    if (alone.kind == Kind::Reduction && group.kind == Kind::Reduction &&
+        alone.domain != group.domain)
+      return "they reduce rows of different shapes";
+    if (elements != sym::product(group.domain) && elements != group.domain[0])
+      return "they iterate over different numbers of elements";
+    return "it reads elements that other threads compute, as through a transpose or a gather";
+  }
+
   bool tryJoin(Operation *op, const Group &alone, Group &group, ArrayRef<Group *> producers) {
     if (group.place < sealed || op->hasAttr(kOrderedAttribute))
-      return false;
+      return refuse(group, "--no-functionalize keeps each write in its place");
     // An epilogue could change the schedule of a product, and so the order of its sums.
     if (group.kind == Kind::Gemm && followsEager(op))
-      return false;
-    if (isa<AssertOp>(op) || isOpaque(group.members.front().first) ||
-        storage.isConstant(op) != storage.isConstant(group.members.front().first))
-      return false;
+      return refuse(group, "--numerics eager allows a product no epilogue");
+    if (isOpaque(group.members.front().first))
+      return refuse(group, "an external call takes no epilogue");
+    if (isa<AssertOp>(op))
+      return refuse(group, "an assertion is checked by a kernel of its own");
+    if (storage.isConstant(op) != storage.isConstant(group.members.front().first))
+      return refuse(group, "only one of them depends on the inputs");
     std::optional<std::pair<Span, bool>> placement;
     bool fits = false;
     if (alone.kind == Kind::Reduction) {
@@ -240,8 +293,10 @@ private:
           placement || (group.kind == Kind::Pointwise && fitsElements(op, group)) ||
           (group.kind == Kind::Reduction && fitsRows(op, group, group.domain[0], group.domain[1]));
     }
-    if (!fits || !moveBefore(group, producers))
-      return false;
+    if (!fits)
+      return refuse(group, describeMisfit(op, alone, group));
+    if (!moveBefore(group, producers))
+      return refuse(group, "it also needs a kernel that must run between the two");
     if (alone.kind == Kind::Reduction) {
       group.kind = alone.kind;
       group.domain = alone.domain;
@@ -281,6 +336,7 @@ private:
   size_t sealed = 0; ///< The groups up to the last ordered write, which nothing more may join
   DenseMap<Operation *, Group *> groupOf;
   Group *lastOpaque = nullptr;
+  DenseMap<const Group *, StringRef> refusals; ///< Of the operation that is being added
 };
 
 } // namespace

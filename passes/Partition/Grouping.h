@@ -27,6 +27,8 @@ struct Group {
 
   llvm::SetVector<Group *> producers;
   size_t place = 0; ///< In the order of launch
+  /// For each value that it reads from another group: why the reader did not join that group.
+  llvm::DenseMap<mlir::Value, llvm::StringRef> refusals{};
 };
 
 /// In an order in which they can run.

@@ -22,10 +22,23 @@ StringRef operatorOf(Operation *op) {
   return llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }) ? name : "";
 }
 
+bool isMap(Operation &op, Fn fn) {
+  auto map = dyn_cast<MapOp>(op);
+  return map && map.getFn() == fn;
+}
+
+/// Whether an operator is chiefly a multiplication, so that adding or moving data is not running
+/// it.
+bool multiplies(StringRef name) {
+  return name.contains("conv") || name.contains("batch_norm") || name.ends_with("mm") ||
+         llvm::is_contained(
+             {"linear", "bilinear", "matmul", "einsum", "tensordot", "addmv", "sdpa"}, name);
+}
+
 } // namespace
 
 std::string nameKernel(kernel::Kind kind, Block &body) {
-  constexpr size_t kMostWords = 6;
+  constexpr size_t kMostWords = 8;
   SetVector<StringRef> words;
   words.insert(kernel::stringifyKind(kind));
   StringRef product;
@@ -40,14 +53,17 @@ std::string nameKernel(kernel::Kind kind, Block &body) {
     if (isProduct(&op))
       product = operatorOf(&op);
   }
+  // A pass may leave only a part of an operator, such as the shift of a folded batch norm.
+  DenseSet<StringRef> multiplied;
+  for (Operation &op : body.without_terminator())
+    if (isa<ReduceOp>(op) || (isa<MapOp>(op) && !isMap(op, Fn::Add)))
+      multiplied.insert(operatorOf(&op));
   for (Operation &op : body.without_terminator()) {
     if (isProduct(&op) || isa<ViewOp, ConstantOp, IotaOp, CastOp, BitcastOp, PackOp>(op))
       continue;
     StringRef word = operatorOf(&op);
-    if (word == product) {
-      auto map = dyn_cast<MapOp>(op);
-      word = map && map.getFn() == Fn::Add && product != "sdpa" ? "bias" : "";
-    }
+    if ((word == product && !word.empty()) || (multiplies(word) && !multiplied.contains(word)))
+      word = isMap(op, Fn::Add) && word != "sdpa" ? "bias" : isa<PadOp>(op) ? "pad" : "";
     if (!word.empty() && words.size() < kMostWords)
       words.insert(word);
   }

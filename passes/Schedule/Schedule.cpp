@@ -4,6 +4,7 @@
 
 #include "ingot/Passes/Schedule.h"
 #include "ingot/Support/Origin.h"
+#include "ingot/Support/Provenance.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -133,6 +134,8 @@ private:
     MLIRContext *context = fusion.getContext();
     ImplicitLocOpBuilder builder(UnknownLoc::get(context), context);
     std::string name = (fusion.getName() + "_" + Twine(variants[fusion.getName()]++)).str();
+    if (auto note = provenance::KernelNote::of(fusion.getLoc()))
+      name = note->symbol;
     auto kernel = kernel::FuncOp::create(builder, name, ArrayRef<sym::Expr>(), weights);
     symbols.insert(kernel);
     Block &body = kernel.getBodyRegion().emplaceBlock();

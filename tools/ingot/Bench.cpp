@@ -1,7 +1,6 @@
 // `ingot bench`
 
-#include "Output.h"
-#include "Session.h"
+#include "Profile.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -20,7 +19,7 @@ struct Options {
   std::vector<std::string> shapes;
   int rounds = 9;
   int calls = 0;
-  bool json = false;
+  bool json = false, profile = false;
 };
 
 using Clock = std::chrono::steady_clock;
@@ -87,23 +86,26 @@ Error run(const Options &options) {
     if (Error error = hostSeconds(*session).moveInto(host))
       return error;
 
-  if (options.json)
-    printJson({{"entry", session->entry().name},
-               {"target", session->info().target},
-               {"rounds", options.rounds},
-               {"calls", calls},
-               {"median_ms", 1e3 * median},
-               {"min_ms", 1e3 * times.front()},
-               {"max_ms", 1e3 * times.back()},
-               {"first_call_ms", 1e3 * first},
-               {"host_ms", 1e3 * host},
-               {"load_ms", 1e3 * load}});
-  else
-    outs() << formatv(
-        "{0} on {1}: {2:f4} ms per call (median of {3} rounds of {4} calls; "
-        "min {5:f4}, max {6:f4}, first call {7:f4}, on the host {8:f4}, loading {9:f1})\n",
-        session->entry().name, session->info().target, 1e3 * median, options.rounds, calls,
-        1e3 * times.front(), 1e3 * times.back(), 1e3 * first, 1e3 * host, 1e3 * load);
+  Json result = {{"entry", session->entry().name}, {"target", session->info().target},
+                 {"rounds", options.rounds},       {"calls", calls},
+                 {"median_ms", 1e3 * median},      {"min_ms", 1e3 * times.front()},
+                 {"max_ms", 1e3 * times.back()},   {"first_call_ms", 1e3 * first},
+                 {"host_ms", 1e3 * host},          {"load_ms", 1e3 * load}};
+  if (options.profile)
+    if (Error error =
+            profileKernels(*session, options.session, options.rounds).moveInto(result["profile"]))
+      return error;
+  if (options.json) {
+    printJson(result);
+    return Error::success();
+  }
+  outs() << formatv(
+      "{0} on {1}: {2:f4} ms per call (median of {3} rounds of {4} calls; "
+      "min {5:f4}, max {6:f4}, first call {7:f4}, on the host {8:f4}, loading {9:f1})\n",
+      session->entry().name, session->info().target, 1e3 * median, options.rounds, calls,
+      1e3 * times.front(), 1e3 * times.back(), 1e3 * first, 1e3 * host, 1e3 * load);
+  if (options.profile)
+    printProfile(result["profile"]);
   return Error::success();
 }
 
@@ -121,6 +123,7 @@ Action defineBench(CLI::App &command) {
       ->check(CLI::Range(1, 1'000'000));
   command.add_option("--calls", options->calls, "Calls in a round (default: enough for 50 ms)")
       ->check(CLI::Range(1, 1'000'000'000));
+  command.add_flag("--profile", options->profile, "Also time each kernel, against its floor");
   command.add_flag("--json", options->json, "Print JSON");
   return [options] { return run(*options); };
 }

@@ -287,7 +287,8 @@ private:
     if (!session)
       if (Error error = Session::peek(options.session).moveInto(session))
         return error;
-    return session->handle() ? session->resetState() : session->start(options.session);
+    return session->handle() ? session->resetState(options.session)
+                             : session->start(options.session);
   }
 
   /// Makes the calls on fresh state, and returns the results of the last.

@@ -6,9 +6,9 @@
 
 #include "ingot/Archive/Description.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace llvm;
 
@@ -19,7 +19,7 @@ using Table = std::vector<std::vector<std::string>>;
 
 struct Options {
   std::string path;
-  bool json = false, all = false;
+  bool json = false, all = false, fragments = false;
 };
 
 // An archive is described with the keys of a library's metadata, so one printer serves both.
@@ -115,9 +115,7 @@ void printKernels(const Json &kernels, bool all) {
   std::map<std::string, int> kinds;
   for (const Json &kernel : kernels) {
     ++kinds[text(kernel.at("kind"))];
-    const Json &origins = kernel.at("origins");
-    rows.push_back({text(kernel.at("kind")), text(kernel.at("name")),
-                    origins.empty() ? "" : text(origins.front().at("module"))});
+    rows.push_back({text(kernel.at("kind")), text(kernel.at("name")), kernel.value("module", "")});
   }
   if (!all) {
     rows.clear();
@@ -125,6 +123,44 @@ void printKernels(const Json &kernels, bool all) {
       rows.push_back({kind, std::to_string(count)});
   }
   printTable(rows);
+}
+
+void printFragments(const Json &kernels) {
+  for (auto [index, kernel] : enumerate(kernels)) {
+    const std::string module = kernel.value("module", "");
+    outs() << formatv("{0}kernel {1}: {2}{3}\n", index ? "\n" : "", index, text(kernel.at("name")),
+                      module.empty() ? "" : " in " + module);
+    SetVector<StringRef> sources;
+    for (const Json &origin : kernel.at("origins"))
+      sources.insert(origin.at("source").get_ref<const std::string &>());
+    sources.remove("");
+    if (!sources.empty())
+      outs() << "  # from " << join(sources, ", ") << '\n';
+    for (const Json &producer : kernel.value("producers", Json::array()))
+      outs() << formatv("  # not fused with kernel {0}: {1}\n", text(producer.at("kernel")),
+                        text(producer.at("reason")));
+    const std::string fragment = kernel.value("fragment", "");
+    for (StringRef line : split(fragment, '\n'))
+      if (!line.empty())
+        outs() << "  " << line << '\n';
+  }
+}
+
+/// What `forward` leaves for `backward`, and what `backward` computes again.
+void printTraining(const Json &info, bool all) {
+  const Json &training = info.at("training"), &bytes = info.at("saved_bytes");
+  outs() << formatv(
+      "\ntraining: {0} tensors saved, {1}; {2} recomputed\n", training.at("saved").size(),
+      bytes.is_null() ? "of unbounded size" : bytesText(bytes), training.at("recomputed").size());
+  Table rows;
+  for (const char *kind : {"saved", "recomputed"})
+    for (const Json &value : training.at(kind)) {
+      const Json origin = value.at("origins").empty() ? Json::object() : value.at("origins").back();
+      rows.push_back({kind, origin.value("node", ""), typeText(value), bytesText(value.at("bytes")),
+                      origin.value("module", "")});
+    }
+  if (all)
+    printTable(rows);
 }
 
 void printSummary(const Json &info, bool isLibrary, bool all) {
@@ -145,19 +181,23 @@ void printSummary(const Json &info, bool isLibrary, bool all) {
                       text(info.at("quantized").at("encoding")));
   if (!info.at("state").empty())
     printTensors("state", info.at("state"), info.at("state_bytes"), all);
+  if (info.contains("training"))
+    printTraining(info, all);
   printKernels(info.at("kernels"), all);
   printSharding(info, all);
 }
 
 Error run(const Options &options) try {
-  auto file = MemoryBuffer::getFile(options.path, false, /*RequiresNullTerminator=*/false);
-  bool isLibrary = file && (*file)->getBuffer().starts_with("\177ELF");
-  isLibrary |= file && (*file)->getBuffer().starts_with("!<arch>\n");
+  const bool isLibrary = cli::isLibrary(options.path);
+  if (options.fragments && !isLibrary)
+    return badInput("only a library has kernels; compile " + options.path + " first");
   Expected<Json> info = isLibrary ? describeLibrary(options.path) : describeArchive(options.path);
   if (!info)
     return info.takeError();
   if (options.json)
     printJson(*info);
+  else if (options.fragments)
+    printFragments(info->at("kernels"));
   else
     printSummary(*info, isLibrary, options.all);
   return Error::success();
@@ -171,6 +211,7 @@ Action defineInspect(CLI::App &command) {
   auto options = std::make_shared<Options>();
   command.add_option("file", options->path, "A .pt2 archive or a compiled library")->required();
   command.add_flag("--all", options->all, "List every weight, and every operator or kernel");
+  command.add_flag("--fragments", options->fragments, "Print the nodes that each kernel computes");
   command.add_flag("--json", options->json, "Print everything as JSON");
   return [options] { return run(*options); };
 }

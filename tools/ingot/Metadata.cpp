@@ -4,10 +4,17 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 using namespace llvm;
 
 namespace ingot::cli {
+
+bool isLibrary(StringRef path) {
+  auto file = MemoryBuffer::getFile(path, false, /*RequiresNullTerminator=*/false);
+  const StringRef bytes = file ? (*file)->getBuffer() : "";
+  return bytes.starts_with("\177ELF") || bytes.starts_with("!<arch>\n");
+}
 
 Expected<Json> describeLibrary(StringRef path) {
   Expected<std::string> metadata = readMetadata(path);

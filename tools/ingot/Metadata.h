@@ -7,6 +7,9 @@
 
 namespace ingot::cli {
 
+/// By its first bytes; anything else may be an archive.
+bool isLibrary(llvm::StringRef path);
+
 /// The JSON of docs/library-format.md. It runs none of the library's code.
 llvm::Expected<Json> describeLibrary(llvm::StringRef path);
 

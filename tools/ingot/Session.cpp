@@ -77,10 +77,6 @@ Expected<std::unique_ptr<Session>> Session::peek(const SessionOptions &options) 
   std::unique_ptr<Session> session(new Session);
   if (Error error = session->loadLibrary(options.library))
     return error;
-  if (ingot_status status =
-          ingot_seed(session->context, options.seed, options.offset, nullptr, &session->failure);
-      status != INGOT_OK && status != INGOT_NOT_FOUND)
-    return session->check(status);
   return session;
 }
 
@@ -92,13 +88,34 @@ Error Session::start(const SessionOptions &options) {
     return error;
   if (int32_t ranks = 0; INGOT_API_HAS(api, model_rank))
     ingot_model_rank(model, &ownRank, &ranks, &device, nullptr);
-  ingot_context_options contextOptions{sizeof contextOptions, options.threads,
-                                       options.noGraphs ? uint32_t(INGOT_CONTEXT_NO_GRAPHS) : 0};
-  return check(ingot_context_create(model, &contextOptions, &context, &failure));
+  return observe(options, nullptr);
 }
 
-Error Session::resetState() {
-  return check(ingot_state_reset(context, nullptr, nullptr, &failure));
+Error Session::observe(const SessionOptions &options, Observer next) {
+  ingot_context_free(std::exchange(context, nullptr));
+  observer = std::move(next);
+  ingot_context_options contextOptions{sizeof contextOptions, options.threads,
+                                       options.noGraphs ? uint32_t(INGOT_CONTEXT_NO_GRAPHS) : 0};
+  if (observer) {
+    contextOptions.observer = [](void *user, const ingot_kernel_event *event) {
+      static_cast<Session *>(user)->observer(*event);
+    };
+    contextOptions.observer_user = this;
+  }
+  if (Error error = check(ingot_context_create(model, &contextOptions, &context, &failure)))
+    return error;
+  return seed(options);
+}
+
+Error Session::seed(const SessionOptions &options) {
+  const ingot_status status = ingot_seed(context, options.seed, options.offset, nullptr, &failure);
+  return check(status == INGOT_NOT_FOUND ? INGOT_OK : status);
+}
+
+Error Session::resetState(const SessionOptions &options) {
+  if (Error error = check(ingot_state_reset(context, nullptr, nullptr, &failure)))
+    return error;
+  return seed(options);
 }
 
 Session::~Session() {

@@ -45,7 +45,11 @@ public:
 
   /// An empty name stands for the only entry point, or else for `forward`.
   llvm::Error chooseEntry(llvm::StringRef name);
-  llvm::Error resetState();
+  llvm::Error resetState(const SessionOptions &options);
+
+  using Observer = std::function<void(const ingot_kernel_event &)>;
+  /// Starts again from fresh state, and from then on reports each kernel that finishes.
+  llvm::Error observe(const SessionOptions &options, Observer next);
 
   /// The entry's inputs in order, from the files in `sources`. Other tensors there are ignored.
   llvm::Expected<std::vector<HostTensor>> readInputs(llvm::ArrayRef<std::string> sources) const;
@@ -73,6 +77,7 @@ private:
 
   Session() = default;
   llvm::Error loadLibrary(llvm::StringRef path);
+  llvm::Error seed(const SessionOptions &options);
   DLTensor describe(DType dtype, llvm::ArrayRef<int64_t> shape, const ingot_tensor_info &info);
   llvm::Error allocate(DLTensor &tensor, const ingot_tensor_info &info);
   llvm::Expected<HostTensor> download(const DLTensor &tensor, const ingot_tensor_info &info);
@@ -83,6 +88,7 @@ private:
   ingot_model *model = nullptr;
   ingot_context *context = nullptr;
   int32_t ownRank = 0;
+  Observer observer;
   DLDevice device{};
   ingot_error failure{};
   std::vector<DLTensor> inputs, outputs;

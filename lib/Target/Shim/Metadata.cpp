@@ -1,12 +1,9 @@
 // Prints the JSON that docs/library-format.md describes.
 
+#include "Launches.h"
 #include "Mesh.h"
 
-#include "ingot/Dialect/Plan/External.h"
-#include "ingot/Support/Origin.h"
-
 #include "llvm/ADT/Sequence.h"
-#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 namespace json = llvm::json;
@@ -17,17 +14,8 @@ namespace {
 /// Rises only when a reader of the earlier format would be misled. New keys leave it as it is.
 constexpr int kFormat = 1;
 
-/// Names come from archives, and may be any bytes.
-json::Value text(StringRef bytes) {
-  return json::isUTF8(bytes) ? bytes.str() : json::fixUTF8(bytes);
-}
-
 json::Value bound(int64_t value) {
   return value == sym::kUnbounded || value == -sym::kUnbounded ? json::Value(nullptr) : value;
-}
-
-json::Value size(sym::Expr expr) {
-  return expr.isConstant() ? json::Value(*expr.constant()) : expr.str();
 }
 
 class MetadataPrinter {
@@ -65,7 +53,7 @@ public:
       out.attributeArray("kernels", [&] {
         for (const Library::Variant &variant : library.variants)
           for (const plan::EntryOp entry : variant.entries)
-            printKernels(variant.target, entry);
+            Launches(library, entry).printKernels(out);
       });
     });
   }
@@ -80,15 +68,15 @@ private:
   }
 
   void printTensor(const TensorInfo &tensor) {
-    out.attribute("name", text(tensor.name));
+    out.attribute("name", jsonText(tensor.name));
     out.attribute("dtype", dtypeName(tensor.dtype));
-    out.attribute("shape", json::Array(llvm::map_range(tensor.shape, size)));
+    out.attribute("shape", json::Array(llvm::map_range(tensor.shape, jsonSize)));
     out.attribute("order", json::Array(tensor.order));
   }
 
   void printEntry(size_t index) {
     plan::EntryOp entry = library.entries()[index];
-    out.attribute("name", text(entry.getSymName()));
+    out.attribute("name", jsonText(entry.getSymName()));
     objects("inputs", describeInputs(entry), [&](const TensorInfo &input) {
       printTensor(input);
       out.attribute("written", input.written);
@@ -103,15 +91,18 @@ private:
     out.attributeArray("guards", [&] {
       if (const ArrayAttr guards = entry.getGuardsAttr())
         for (const DictionaryAttr guard : guards.getAsRange<DictionaryAttr>())
-          out.value(text(guard.getAs<StringAttr>("text")));
+          out.value(jsonText(guard.getAs<StringAttr>("text")));
     });
     sym::Expr workspace = Workspace(entry).bytes;
     for (const Library::Variant &variant : llvm::drop_begin(library.variants))
       workspace = sym::max(workspace, Workspace(variant.entries[index]).bytes);
-    out.attribute("workspace", size(workspace));
+    out.attribute("workspace", jsonSize(workspace));
     out.attributeBegin("calling");
     out.rawValue(entry.getCalling().value_or("null"));
     out.attributeEnd();
+    const Launches launches(library, entry);
+    out.attributeArray("nodes", [&] { launches.printNodes(out); });
+    out.attributeArray("buffers", [&] { launches.printBuffers(out); });
   }
 
   void printStorage(Library::Storage storage) {
@@ -121,57 +112,12 @@ private:
     const ArrayAttr tensors = prim::wholeOf(storage.global).second;
     objects("tensors", tensors ? tensors.getValue() : ArrayRef<Attribute>(), [&](Attribute item) {
       const auto tensor = cast<DictionaryAttr>(item);
-      out.attribute("name", text(tensor.getAs<StringAttr>("name")));
+      out.attribute("name", jsonText(tensor.getAs<StringAttr>("name")));
       out.attribute("shape", json::Array(tensor.getAs<DenseI64ArrayAttr>("sizes").asArrayRef()));
       out.attribute("strides",
                     json::Array(tensor.getAs<DenseI64ArrayAttr>("strides").asArrayRef()));
       out.attribute("offset", tensor.getAs<IntegerAttr>("offset").getInt());
     });
-  }
-
-  /// `launch` is the first of its alternatives.
-  void printSchedules(plan::LaunchOp launch) {
-    const plan::CandidateAttr first = launch.getCandidateAttr();
-    json::Array schedules;
-    for (Operation *op = launch; std::ssize(schedules) < first.getCount(); op = op->getNextNode())
-      if (auto alternative = dyn_cast<plan::LaunchOp>(op))
-        schedules.push_back(alternative.getScheduleName());
-    out.attribute("problem", first.getProblem());
-    out.attribute("schedules", std::move(schedules));
-  }
-
-  void printKernels(StringRef target, plan::EntryOp entry) {
-    for (Operation &op : *entry.getBody()) {
-      auto launch = dyn_cast<plan::LaunchOp>(op);
-      const plan::CandidateAttr candidate = launch ? launch.getCandidateAttr() : nullptr;
-      if (candidate && candidate.getIndex() > 0)
-        continue;
-      auto print = [&](StringRef name, StringRef kind, json::Value symbol) {
-        out.object([&] {
-          out.attribute("name", text(name));
-          out.attribute("kind", text(kind));
-          out.attribute("entry", text(entry.getSymName()));
-          out.attribute("target", target);
-          out.attribute("symbol", symbol);
-          if (candidate)
-            printSchedules(launch);
-          objects("origins", getOrigins(op.getLoc()), [&](const Origin &origin) {
-            out.attribute("node", text(origin.node));
-            out.attribute("op", text(origin.op));
-            out.attribute("module", text(origin.module));
-            out.attribute("source", text(origin.source()));
-          });
-        });
-      };
-      if (launch)
-        print(launch.getLabel(), launch.getKind(), launch.getKernel());
-      else if (auto gemm = dyn_cast<plan::GemmOp>(op))
-        print(gemm.getLabel(), "gemm", gemm.getEpilogue());
-      else if (auto external = dyn_cast<plan::ExternOp>(op))
-        print(external.getLabel(), "external", external.getCallee());
-      else if (isa<plan::CopyOp>(op))
-        print("copy", "copy", nullptr);
-    }
   }
 
   const Library &library;
