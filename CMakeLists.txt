@@ -18,6 +18,7 @@ foreach(directory IN ITEMS lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect
   lib/Dialect/Kernel lib/Dialect/Plan lib/Archive lib/TensorFile lib/Analysis runtime
   lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link passes/Functionalize passes/External
   passes/Sharding passes/Decompose passes/Control passes/Simplify passes/Quantize passes/Partition
-  passes/Schedule passes/Plan passes/Autodiff passes lib/Driver tools/ingot tools/ingot-opt test)
+  passes/Schedule passes/Origins passes/Plan passes/Autodiff passes lib/Driver tools/ingot
+  tools/ingot-opt test)
 add_subdirectory(${directory})
 endforeach()

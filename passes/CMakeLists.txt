@@ -1,4 +1,5 @@
 ingot_library(IngotPipeline
   SOURCES Pipeline.cpp
   DEPENDS IngotFunctionalize IngotDecompose IngotControl IngotSimplify IngotPartition
-  IngotSchedule IngotPlanPasses IngotQuantize IngotExternal IngotSharding IngotAutodiff)
+  IngotSchedule IngotOrigins IngotPlanPasses IngotQuantize IngotExternal IngotSharding
+  IngotAutodiff)

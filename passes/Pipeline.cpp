@@ -6,6 +6,7 @@
 #include "ingot/Passes/Decompose.h"
 #include "ingot/Passes/External.h"
 #include "ingot/Passes/Functionalize.h"
+#include "ingot/Passes/Origins.h"
 #include "ingot/Passes/Partition.h"
 #include "ingot/Passes/Plan.h"
 #include "ingot/Passes/Quantize.h"
@@ -48,6 +49,7 @@ void addAtenToPrim(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createPurifyDeclared());
   if (options.training)
     passes.addPass(createMarkDetached());
+  passes.addPass(createRecordNodes());
   if (options.functionalize)
     passes.addPass(createFunctionalizePass());
   else
@@ -101,6 +103,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createHoistConstants());
   if (fuse && fast)
     passes.addPass(createFusePrologues());
+  passes.addPass(createDescribeKernels());
 }
 
 void addKernelToPlan(OpPassManager &passes) {
@@ -127,6 +130,7 @@ void registerPasses() {
   registerSimplifyPasses();
   registerQuantizePasses();
   registerPartitionPasses();
+  registerOriginsPasses();
   registerSchedulePasses();
   registerPlanPasses();
 }

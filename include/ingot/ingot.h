@@ -161,10 +161,24 @@ enum {
   INGOT_CONTEXT_NO_OVERLAP = 2 /* Start no kernel before the one ahead of it has finished. */
 };
 
+/* A kernel that has just finished. The pointers are valid until the observer returns. */
+typedef struct ingot_kernel_event {
+  size_t struct_size;
+  size_t kernel; /* Its place among the metadata's `kernels`. */
+  double seconds;
+  size_t num_sizes;
+  const int64_t *sizes;  /* The values of the entry's `symbols`. */
+  const void *workspace; /* On the model's device. */
+} ingot_kernel_event;
+
 typedef struct ingot_context_options {
   size_t struct_size;
   int32_t num_threads; /* CPU threads; 0 for as many as the process may use. */
   uint32_t flags;
+  /* Called on the running thread after each kernel, which a GPU then waits for. It may use
+   * ingot_device_copy, but not the context. A run that the caller captures is not observed. */
+  void (*observer)(void *user, const ingot_kernel_event *event);
+  void *observer_user;
 } ingot_context_options;
 
 typedef int32_t ingot_copy_kind;

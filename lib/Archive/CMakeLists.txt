@@ -4,7 +4,7 @@ ingot_library(IngotArchive
   SOURCES
     Archive.cpp Binding.cpp Calls.cpp Container.cpp Description.cpp Float8.cpp Foreign.cpp Formula.cpp
     Globals.cpp Import.cpp Json.cpp Numbers.cpp Pickle.cpp Problems.cpp Program.cpp Regions.cpp
-    Values.cpp
+    Stacks.cpp Values.cpp
   DEPENDS IngotAnalysis IngotAten -l:libminizip.a)
 target_link_libraries(IngotArchive PRIVATE nlohmann_json::nlohmann_json)
 # Unoptimized, the parser takes ten seconds over a large model's graph.

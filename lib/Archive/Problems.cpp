@@ -8,8 +8,7 @@ using namespace llvm;
 
 namespace ingot::archive {
 
-/// Keeps a package's own folders and drops those of the machine that exported it.
-static StringRef portablePath(StringRef path) {
+StringRef portablePath(StringRef path) {
   for (StringRef marker : {"site-packages/", "dist-packages/", "site-packages\\"})
     if (size_t at = path.rfind(marker); at != StringRef::npos)
       return path.drop_front(at + marker.size());

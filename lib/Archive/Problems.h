@@ -11,6 +11,9 @@
 
 namespace ingot::archive {
 
+/// Keeps a package's own folders and drops those of the machine that exported it.
+llvm::StringRef portablePath(llvm::StringRef path);
+
 /// Its strings point into the node.
 Origin readOrigin(Json node);
 

@@ -11,6 +11,7 @@
 #include "ingot/Passes/Autodiff.h"
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
+#include "ingot/Support/Provenance.h"
 #include "ingot/Target/CPU/Emit.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -99,6 +100,8 @@ public:
     switch (stage) {
     case Stage::Shim:
       return printText(os, shim::printShim({module, "model"}));
+    case Stage::Metadata:
+      return printText(os, shim::printMetadata({module, "model"}));
     case Stage::Llvm:
       return cpu::printLlvm(module, os);
     case Stage::Cuda:
@@ -109,6 +112,7 @@ public:
       return texts ? printText(os, llvm::join(*texts, "\n")) : texts.takeError();
     }
     default:
+      module->removeAttr(provenance::kGraphsAttribute);
       module->print(os, OpPrintingFlags().enableDebugInfo().assumeVerified());
       return Error::success();
     }

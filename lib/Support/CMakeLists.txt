@@ -1,1 +1,2 @@
-ingot_library(IngotSupport SOURCES Cache.cpp DType.cpp Error.cpp Origin.cpp Progress.cpp Target.cpp)
+ingot_library(IngotSupport
+  SOURCES Cache.cpp DType.cpp Error.cpp Origin.cpp Progress.cpp Provenance.cpp Target.cpp)

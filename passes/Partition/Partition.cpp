@@ -143,6 +143,10 @@ private:
     Block &block = fusion.getBody().emplaceBlock();
     for (Value input : inputs)
       block.addArgument(input.getType(), builder.getUnknownLoc());
+    for (auto [input, argument] :
+         llvm::zip(llvm::reverse(contents.inputs), llvm::reverse(block.getArguments())))
+      if (StringRef reason = group.refusals.lookup(input); !reason.empty())
+        argument.setLoc(NameLoc::get(builder.getStringAttr(reason)));
     IRMapping inside;
     inside.map(contents.inputs, block.getArguments().take_back(contents.inputs.size()));
     auto inner = OpBuilder::atBlockEnd(&block);

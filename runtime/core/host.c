@@ -5,6 +5,7 @@
 #include "core/call.h"
 #include "core/external.h"
 #include "core/payload.h"
+#include "core/watch.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -125,7 +126,7 @@ static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   call->fault = (char *)&context->fault;
   call->queue = context;
   context->failure = INGOT_OK;
-  call->entry->body(call);
+  ingot_run_body(common, call);
   if (context->failure != INGOT_OK) {
     context->fault = 0;
     return context->failure;

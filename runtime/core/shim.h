@@ -20,6 +20,14 @@ typedef struct IngotMesh IngotMesh;
 typedef struct IngotMeshLayout IngotMeshLayout;
 typedef struct IngotParts IngotParts;
 
+typedef struct IngotStopwatch IngotStopwatch;
+
+/// A launch's place among the metadata's kernels, and the module that it belongs to.
+typedef struct {
+  int kernel;
+  const char *module;
+} IngotMark;
+
 /// One call of an entry point.
 typedef struct {
   const IngotEntry *entry;
@@ -40,7 +48,12 @@ typedef struct {
   char *fault;
   const int64_t *coordinates; ///< The rank's, on each axis of the mesh.
   void *queue;                ///< Where the backend sends launches.
+  IngotMark mark;
+  IngotStopwatch *stopwatch; ///< Set while a CPU's run is watched; see core/watch.h.
 } IngotCall;
+
+/// Says which launch the body issues next.
+void ingot_mark(IngotCall *call, int kernel, const char *module);
 
 struct IngotEntry {
   const ingot_entry_info *info;

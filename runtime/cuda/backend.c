@@ -3,6 +3,7 @@
 #include "core/weights.h"
 #include "cuda/graphs.h"
 #include "cuda/tuner.h"
+#include "cuda/watch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -186,12 +187,15 @@ static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool 
 static ingot_status launch(CudaContext *context, IngotCall *call, CUstream stream, bool capturing) {
   IngotCudaModel *model = model_of(context);
   IngotCudaRecording *recording = &context->recording;
-  const bool replay = context->use_graphs && !capturing;
+  const bool watched = !capturing && ingot_is_watched(&context->common);
+  const bool replay = context->use_graphs && !capturing && !watched;
   CUgraphExec graph = replay ? ingot_cuda_find_graph(&context->graphs, call) : NULL;
   if (!graph) {
     const IngotCudaVenue venue = {stream, capturing, context->overlap};
     INGOT_TRY(ingot_cuda_tuner ? ingot_cuda_tuner->record(model, call, venue, recording)
                                : ingot_cuda_record(model, call, NULL, recording));
+    if (watched)
+      return ingot_cuda_launch_watched(&context->common, call, recording, stream);
     if (!replay || recording->num_steps == 0)
       return ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
     INGOT_TRY(

@@ -46,6 +46,7 @@ static void add_step(IngotCall *call, IngotCudaStep step) {
   IngotCudaRecording *recording = recorder->recording;
   recorder->accepting = make_room(call, 1, 0);
   step.first_word = recording->num_words;
+  step.mark = call->mark;
   if (recorder->accepting)
     recording->steps[recording->num_steps++] = step;
 }

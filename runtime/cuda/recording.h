@@ -20,6 +20,7 @@ typedef struct {
   unsigned grid[3];
   bool external; ///< Neither of those, but a call whose words core/external.h describes.
   size_t first_word, num_words;
+  IngotMark mark;
 } IngotCudaStep;
 
 /// Zero is empty. The arrays only grow, so recording again what was recorded before is free.

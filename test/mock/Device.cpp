@@ -152,6 +152,9 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice) {
   ENTER_WITHOUT_CONTEXT();
   const std::map<int, int> known = {
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {13, 1'980'000}, // The clock, in kHz
+      {36, 2'619'000}, // The memory's
+      {37, 5120},      // The bits of its bus
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, state().settings.major},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, state().settings.minor}};
   RULE(known.contains(attribute), "the mock does not know this attribute");

@@ -1,8 +1,10 @@
 add_executable(ingot Bench.cpp Compile.cpp CompileArguments.cpp Inspect.cpp Main.cpp Ops.cpp
   Output.cpp Run.cpp Sharding.cpp Depfile.cpp Help.cpp SampleInputs.cpp Session.cpp TrainingArguments.cpp
   Tune.cpp)
-target_sources(ingot PRIVATE Check.cpp Elements.cpp GoldenCase.cpp GoldenStructure.cpp
-  Metadata.cpp)
+target_sources(ingot PRIVATE Check.cpp Elements.cpp Explain.cpp GoldenCase.cpp GoldenStructure.cpp
+  Metadata.cpp Peaks.cpp Profile.cpp)
+file(GLOB page CONFIGURE_DEPENDS explain/*)
+ingot_embed(ingot ingotExplainFiles ${page})
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)
 # Header-only, so that the command stays one self-contained file.
 target_compile_definitions(ingot PRIVATE FMT_HEADER_ONLY INGOT_VERSION="${PROJECT_VERSION}")

@@ -17,6 +17,7 @@ using Action = std::function<llvm::Error()>;
 Action defineBench(CLI::App &command);
 Action defineCheck(CLI::App &command);
 Action defineCompile(CLI::App &command);
+Action defineExplain(CLI::App &command);
 Action defineInspect(CLI::App &command);
 Action defineOps(CLI::App &command);
 Action defineRun(CLI::App &command);

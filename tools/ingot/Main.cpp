@@ -31,6 +31,7 @@ constexpr Command commands[] = {
     {"inspect", "Describe an archive or a library", defineInspect},
     {"bench", "Time a library", defineBench},
     {"check", "Compare a library with golden files", defineCheck},
+    {"explain", "Write a web page that leads from source lines to kernels and back", defineExplain},
     {"tune", "Measure kernel schedules on a GPU, and write a tuning file", defineTune},
     {"ops", "List the operators that ingot supports", defineOps},
     {"completion", "Print a script that completes ingot's commands in a shell", defineCompletion},

@@ -15,7 +15,7 @@
 
 namespace ingot {
 
-enum class Stage { Aten, Prim, Kernel, Plan, Shim, Cuda, Ptx, Llvm };
+enum class Stage { Aten, Prim, Kernel, Plan, Shim, Cuda, Ptx, Llvm, Metadata };
 
 struct EntrySource {
   std::string name;

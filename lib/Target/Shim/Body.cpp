@@ -1,6 +1,7 @@
 // Prints the function that issues an entry's launches.
 
 #include "External.h"
+#include "Launches.h"
 #include "Printers.h"
 
 #include "ingot/Support/Encoding.h"
@@ -38,13 +39,15 @@ public:
   BodyPrinter(const Library &library, size_t variant, plan::EntryOp entry, Speller &spell,
               Constants &constants)
       : library(library), variant(variant), entry(entry), spell(spell), constants(constants),
-        workspace(entry), numInputs(plan::getInputs(entry).size()) {}
+        workspace(entry), launches(library, entry), numInputs(plan::getInputs(entry).size()) {}
 
   void print(raw_ostream &os) {
     for (Operation &op : *entry.getBody())
       llvm::TypeSwitch<Operation *>(&op)
-          .Case<plan::LaunchOp, plan::GemmOp, plan::CopyOp, plan::ExternOp>(
-              [&](auto work) { print(work); });
+          .Case<plan::LaunchOp, plan::GemmOp, plan::CopyOp, plan::ExternOp>([&](auto work) {
+            statements += launches.markFor(work);
+            print(work);
+          });
     for (auto [index, symbol] : llvm::enumerate(symbolsOf(entry)))
       os << formatv("  const int64_t {0} = call->symbols[{1}];\n", spell(symbol->self), index);
     os << "  char *const weights = call->weights, *const state = call->state;\n"
@@ -230,6 +233,7 @@ private:
   Speller &spell;
   Constants &constants;
   const Workspace workspace;
+  const Launches launches;
   const size_t numInputs;
   std::string indent = "  ";
   DenseMap<sym::Expr, std::string> names;

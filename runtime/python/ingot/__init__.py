@@ -8,9 +8,11 @@ y = model(x)
 from ._compile import compile
 from ._errors import FaultError, IngotError, InputError, UnavailableError, UnsupportedError
 from ._model import Entry, Model, load
+from .departure import Departure, find_departure
 from .golden import record_golden
 
 __all__ = [
+    "Departure",
     "Entry",
     "FaultError",
     "IngotError",
@@ -19,6 +21,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "compile",
+    "find_departure",
     "load",
     "record_golden",
 ]

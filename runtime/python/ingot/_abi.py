@@ -123,7 +123,13 @@ class ModelOptions(Structure):
 
 
 class ContextOptions(Structure):
-    _fields_ = (("struct_size", c_size_t), ("num_threads", c_int32), ("flags", c_uint32))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("num_threads", c_int32),
+        ("flags", c_uint32),
+        ("observer", c_void_p),
+        ("observer_user", c_void_p),
+    )
 
 
 def _fallible(*parameters: Any) -> Any:
