@@ -37,6 +37,13 @@ def test_checks_and_times_a_case(bench, mode, case):
     assert row["live_peak_bytes"] <= row["workspace_bytes"] <= 1.15 * row["live_peak_bytes"]
 
 
+def test_checks_and_times_training(bench):
+    (row,) = bench("train", "gpt2", "--peers=eager", "--dtype=float32")["cases"]
+    assert row["right"]
+    assert row["peers"]["eager"]["right"]
+    assert len(row["samples_ms"]["ingot"]) == 2
+
+
 def test_a_failing_case_does_not_stop_the_others(bench):
     results = bench("gemm", "nonsense", "8192x768x3072-kn", status=1)
     bad, good = results["cases"]

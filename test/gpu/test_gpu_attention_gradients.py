@@ -1,5 +1,6 @@
 """The gradient of attention, and the rewrites that make training fast."""
 
+import json
 from functools import partial
 
 import pytest
@@ -36,6 +37,15 @@ def run_fused(check, trial, kernels):
         assert names.count("attention_gradient") == kernels
         assert not [name for name in names if name.startswith("gemm")]
     trial.compare(compiled)
+    if check.target == "cpu":
+        return
+    # Again, on each kernel's last candidate, which is nearly always an mma.sync one.
+    offered = check.compile(trial.archive, "--train", "--kernels", "lazy").inspect()["kernels"]
+    last = {each["problem"]: each["schedules"][-1] for each in offered if "problem" in each}
+    choices = [{"target": check.target, "problem": p, "schedule": s} for p, s in last.items()]
+    tuning = trial.archive.with_name("tuning.json")
+    tuning.write_text(json.dumps({"format": 1, "choices": choices}))
+    trial.run("--tuning", str(tuning))
 
 
 def test_masks(check):

@@ -19,7 +19,7 @@ from bench.measure import describe_machine, seconds_since, summarize_times
 from bench.modes import Spec
 from bench.subject import Subject
 
-# The loss, and each parameter's gradient.
+# The loss, each label's share of it, and each parameter's gradient.
 Results = Mapping[str, torch.Tensor]
 
 
@@ -30,8 +30,10 @@ class WithLoss(torch.nn.Module):
         super().__init__()
         self.module = module
 
-    def forward(self, labels: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(self.module(*inputs).float().flatten(0, -2), labels)
+    def forward(self, labels: torch.Tensor, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        logits = self.module(*inputs).float().flatten(0, -2)
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        return losses.mean(), losses.detach()
 
 
 def build(name: str, tiny: bool, dtype: torch.dtype) -> Case:
@@ -47,15 +49,18 @@ def build(name: str, tiny: bool, dtype: torch.dtype) -> Case:
 def _autograd(module: torch.nn.Module, call: Callable[..., Any], inputs: Inputs) -> Results:
     names, parameters = zip(*module.named_parameters(), strict=True)
     with torch.enable_grad():
-        loss = call(*inputs)
+        loss, losses = call(*inputs)
     gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
     used = {name: g for name, g in zip(names, gradients, strict=True) if g is not None}
-    return {"loss": loss.detach(), **used}
+    return {"loss": loss.detach(), "losses": losses, **used}
 
 
 def _judge(actual: Results, eager: Results, wide: Results) -> dict[str, Any]:
     try:
-        errors = {name: compare(name, actual[name], eager[name], wide[name]) for name in eager}
+        # Eager's error in a single number may be near 0 by chance, so the terms are compared.
+        names = eager.keys() - {"loss"}
+        errors = {name: compare(name, actual[name], eager[name], wide[name]) for name in names}
+        compare("loss", actual["loss"], actual["losses"].mean(), actual["losses"].double().mean())
     except Mismatch as mismatch:
         return {"right": False, "mismatch": str(mismatch)}
     worst = max(errors, key=lambda name: errors[name].actual / (errors[name].allowed or 1))
@@ -112,9 +117,9 @@ def measure(spec: Spec) -> Iterator[Update]:
     model: Any = ingot.load(library)
 
     def step() -> Results:
-        loss = model(*inputs)
+        loss, losses = model(*inputs)
         gradients = model.backward()
-        gradients["loss"] = loss
+        gradients.update(loss=loss, losses=losses)
         return gradients  # type: ignore[no-any-return]
 
     if on_gpu:
