@@ -239,6 +239,13 @@ void buildPointwise(Job &job) {
     // Threads that each run a long loop are better many than wide.
     while (width > 1 && estimate(workPerElement(job)) > 16 && estimate(elements) < width * 32768)
       width /= 2;
+    // A grid of less than one wave crowds onto the processors that the last kernel leaves first.
+    // Those would be slow to stream a large tensor, unless each thread takes few of its bytes.
+    bool streams = llvm::any_of(job.body().getArguments(), [&](Value input) {
+      return estimate(typeOf(input).getNumElements()) >= 32 * estimate(elements);
+    });
+    while (streams && workPerElement(job) != 1 && width > 2 && estimate(elements) < width << 18)
+      width /= 2;
   } else if (!job.results().empty() && !shapeOf(job.results()[0]).empty()) {
     // A loop along each row shares the row's index arithmetic, and can end in a tail.
     ArrayRef<Expr> shape = shapeOf(job.results()[0]);
