@@ -23,7 +23,7 @@ namespace cost {
 constexpr double kLaunch = 1.14;
 constexpr double kBlock = 1e-3; ///< For each block of a wave, which the next kernel waits behind
 constexpr double kCluster = 0.3;
-constexpr double kPingPong = 1.1; ///< A factor: its instructions read more shared memory
+constexpr double kPingPong = 1.3; ///< A factor: its instructions read more shared memory
 constexpr double kRestart = 0.39; ///< Between waves that are not persistent
 
 // For one layer.
