@@ -2,7 +2,7 @@ ingot_library(IngotAutodiff
   SOURCES AttachGradients.cpp Differentiate.cpp ElementwiseGradients.cpp MarkDetached.cpp
     MinCut.cpp MovementGradients.cpp OperatorGradients.cpp Optimizer.cpp PackSaved.cpp
     Placement.cpp ProductGradients.cpp ReductionGradients.cpp Split.cpp Training.cpp
-    ViewGradients.cpp
-  DEPENDS IngotAnalysis IngotDecompose IngotSimplify IngotPlan)
+    UpdateInPlace.cpp ViewGradients.cpp
+  DEPENDS IngotAnalysis IngotDecompose IngotKernel IngotSimplify IngotPlan)
 ingot_tablegen(IngotAutodiff ingot/Passes/Autodiff.td
   Autodiff.h.inc "-gen-pass-decls -name Autodiff")

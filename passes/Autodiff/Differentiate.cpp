@@ -159,12 +159,36 @@ public:
       returnGradientOf(function.getArgument(i));
     for (auto global : function->getParentOfType<ModuleOp>().getOps<GlobalOp>())
       returnGradientsOf(global);
-    for (auto op : llvm::make_early_inc_range(function.getOps<DetachOp>()))
-      removeDetach(op);
     return failure(refused);
   }
 
+  /// An archive's own gradients are those for a loss whose gradient is 1.
+  void scaleGradients(unsigned loss) {
+    Tensor tangent = addTangent(loss);
+    for (OpOperand &result : terminator->getOpOperands()) {
+      if (!function.getResultAttr(result.getOperandNumber(), kGradientAttribute))
+        continue;
+      Tensor gradient(builder, result.get());
+      builder.setLoc(result.get().getLoc());
+      if (Operation *last = result.get().getDefiningOp())
+        builder.setInsertionPointAfter(last);
+      Tensor scale = tangent.reshape({}).to(computeType(gradient.dtype()));
+      result.set((widened(gradient) * scale).to(gradient.dtype()).value());
+      builder.setInsertionPoint(terminator);
+    }
+  }
+
 private:
+  Tensor addTangent(size_t output) {
+    unsigned position = function.getNumArguments();
+    DictionaryAttr attributes = builder.getDictionaryAttr(
+        {{kNameAttribute, builder.getStringAttr("grad_output_" + Twine(output))},
+         {kTangentAttribute, builder.getI64IntegerAttr(static_cast<int64_t>(output))}});
+    (void)function.insertArgument(position, function.getResultTypes()[output], attributes,
+                                  function.getLoc());
+    return {builder, function.getArgument(position)};
+  }
+
   LogicalResult seed(ArrayRef<unsigned> losses) {
     for (auto [index, output] : llvm::enumerate(terminator->getOperands())) {
       if (!losses.empty() && !llvm::is_contained(losses, index))
@@ -175,12 +199,7 @@ private:
         return emitError(function.getLoc()) << "--loss " << index << " names an output that "
                                             << "depends on nothing that is trained";
       }
-      unsigned position = function.getNumArguments();
-      DictionaryAttr attributes = builder.getDictionaryAttr(
-          {{kNameAttribute, builder.getStringAttr("grad_output_" + Twine(index))},
-           {kTangentAttribute, builder.getI64IntegerAttr(static_cast<int64_t>(index))}});
-      (void)function.insertArgument(position, output.getType(), attributes, function.getLoc());
-      Tensor tangent(builder, function.getArgument(position));
+      Tensor tangent = addTangent(index);
       Tensor &whole = adjoints.of[output].whole;
       whole = whole ? whole + tangent : tangent;
     }
@@ -275,9 +294,17 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (func::FuncOp function = autodiff::findTrained(getOperation()))
-      if (failed(autodiff::Differentiator(function).run(llvm::to_vector(losses))))
-        signalPassFailure();
+    func::FuncOp function = autodiff::findTrained(getOperation());
+    if (!function)
+      return;
+    autodiff::Differentiator differentiator(function);
+    if (auto joint =
+            dyn_cast_or_null<DictionaryAttr>(function->removeAttr(autodiff::kJointAttribute)))
+      differentiator.scaleGradients(joint.getAs<IntegerAttr>("loss").getInt());
+    else if (failed(differentiator.run(llvm::to_vector(losses))))
+      return signalPassFailure();
+    for (auto op : llvm::make_early_inc_range(function.getOps<prim::DetachOp>()))
+      autodiff::removeDetach(op);
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include "OperatorGradients.h"
 
-#include "../Decompose/Formulas.h"
+#include "../Decompose/Slopes.h"
 #include "../Decompose/Windows.h"
 
 #include <cmath>
@@ -46,7 +46,6 @@ Tensor ofHardSwish(Call &c, Results) {
 
 Tensor sigmoidSlope(Tensor, Tensor y) { return (1 - y) * y; }
 Tensor logSigmoidSlope(Tensor x, Tensor) { return sigmoid(-x); }
-Tensor siluSlope(Tensor x, Tensor) { return sigmoid(x) * (1 + x * (1 - sigmoid(x))); }
 
 Tensor mishSlope(Tensor x, Tensor) {
   Tensor gate = tanh(log1p(exp(x)));
@@ -55,13 +54,7 @@ Tensor mishSlope(Tensor x, Tensor) {
 
 Tensor ofGelu(Call &c, Results) {
   Tensor x = c.floating(0);
-  if (c.string("approximate") != "tanh")
-    return sloped(x, 0.5 * (1 + erf(x * (sqrt2 / 2))) +
-                         x * exp(-0.5 * square(x)) * (inv_sqrtpi / sqrt2));
-  constexpr double kScale = sqrt2 * inv_sqrtpi, kCubic = 0.044715;
-  Tensor gate = tanh(kScale * (x + kCubic * (square(x) * x)));
-  return sloped(x, 0.5 * (1 + gate) +
-                       0.5 * x * (1 - square(gate)) * (kScale * (1 + 3 * kCubic * square(x))));
+  return sloped(x, geluSlope(x, c.string("approximate") == "tanh"));
 }
 
 Tensor exponentialUnit(Tensor x, Operand alpha, Operand scale, Operand inputScale) {
@@ -404,7 +397,7 @@ const OperatorGradient kRules[] = {
     {"hardswish", ofHardSwish},
     {"sigmoid special_expit", bySlope<sigmoidSlope>},
     {"log_sigmoid", bySlope<logSigmoidSlope>},
-    {"silu", bySlope<siluSlope>},
+    {"silu", [](Call &c, Results) { return sloped(c.floating(0), siluSlope(c.floating(0))); }},
     {"mish", bySlope<mishSlope>},
     {"gelu", ofGelu},
     {"elu", ofElu},

@@ -121,7 +121,7 @@ private:
     }
     for (Tensor &factor : all)
       factor = factor.unsqueeze(0);
-    factors = concat(all, 0).pack();
+    factors = concat(all, 0);
   }
 
   void update(GlobalOp global, StringRef name, Tensor gradient) {
@@ -135,17 +135,20 @@ private:
         setParts(added, gradient.shape(), *parts);
       return added;
     };
-    auto factor = [&](int64_t index) { return factors.select(0, index).to(math); };
+    auto factor = [&](int64_t index) { return factors.to(math).pack().select(0, index); };
     bool decays =
         llvm::none_of(parameter.names, [&](StringRef each) { return matchPrefix(noDecay, each); });
 
-    Tensor stored = parameter.read(valueOf(global)), w = stored.to(math), g = gradient.to(math);
+    Tensor stored = parameter.read(valueOf(global)), w = stored.to(math);
+    Tensor g = gradient.to(math);
     GlobalOp master = isHalf(dtype) ? state("master") : nullptr;
     // A master copy holds only while it rounds to the parameter. So it needs no first value, and
     // follows a parameter that is overwritten.
     if (master)
       w = where(eq(valueOf(master).to(dtype), stored), valueOf(master), w);
     if (isAdam) {
+      // As a stored value that both moments read, the gradient draws them into one kernel.
+      g = g.pack();
       GlobalOp first = state("exp_avg"), second = state("exp_avg_sq");
       Tensor mean = valueOf(first), square = valueOf(second);
       valueOf(first) = mean = mean + factor(1) * (g - mean);

@@ -9,6 +9,8 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Dialect/Prim/External.h"
+#include "ingot/Dialect/Prim/Random.h"
 #include "ingot/Support/Origin.h"
 
 #include <cmath>
@@ -19,6 +21,20 @@ using namespace ingot::prim;
 namespace ingot::autodiff {
 
 static bool hasEffects(Operation *op) { return !isMemoryEffectFree(op) && !isa<EmptyOp>(op); }
+
+/// Whether the result is only another way to see the operand, or to spell a number.
+static bool isAlias(Operation *op) {
+  auto cast = dyn_cast<CastOp>(op);
+  return isa<ViewOp, ConstantOp, IotaOp, EmptyOp>(op) ||
+         (cast && isFloat(dtypeOf(cast.getSource())) &&
+          byteSize(dtypeOf(cast)) > byteSize(dtypeOf(cast.getSource())));
+}
+
+/// Whether it can be computed in passing, by a kernel that has something else to do.
+static bool isCheap(Operation *op) {
+  return isAlias(op) || isa<MapOp, CastOp, BitcastOp, PackOp, PadOp, ConcatOp, GatherOp, ReduceOp,
+                            SoftmaxOp, NormOp, RandomOp>(op);
+}
 
 Joint::Joint(func::FuncOp function)
     : function(function), terminator(function.front().getTerminator()) {
@@ -34,9 +50,13 @@ Joint::Joint(func::FuncOp function)
     return argument ? argument.getArgNumber() >= numInputs
                     : backward.contains(value.getDefiningOp());
   };
-  for (Operation &op : function.front().without_terminator())
-    if (llvm::any_of(op.getOperands(), isLate))
-      backward.insert(&op);
+  auto markLate = [&](function_ref<bool(Operation *)> also) {
+    for (Operation &op : function.front().without_terminator())
+      if (llvm::any_of(op.getOperands(), isLate) || also(&op))
+        backward.insert(&op);
+  };
+  markLate([](Operation *) { return false; });
+
   for (Value output : outputs())
     forward.insert(output.getDefiningOp());
   for (Operation &op : llvm::reverse(function.front().without_terminator())) {
@@ -47,6 +67,10 @@ Joint::Joint(func::FuncOp function)
         forward.insert(operand.getDefiningOp());
   }
   forward.erase(nullptr);
+  // An attention's statistics come out of its own kernel.
+  markLate([&](Operation *op) {
+    return !forward.contains(op) && !isCheap(op) && !isa<ReadOp, AttentionStatisticsOp>(op);
+  });
 }
 
 namespace {
@@ -58,23 +82,9 @@ double elementsIn(Value value) {
 }
 double bytesIn(Value value) { return static_cast<double>(estimate(bytesOf(typeOf(value)))); }
 
-/// Whether the result is only another way to see the operand, or to spell a number.
-bool isAlias(Operation *op) {
-  auto cast = dyn_cast<CastOp>(op);
-  return isa<ViewOp, ConstantOp, IotaOp, EmptyOp>(op) ||
-         (cast && isFloat(dtypeOf(cast.getSource())) &&
-          byteSize(dtypeOf(cast)) > byteSize(dtypeOf(cast.getSource())));
-}
-
-/// Whether it can be computed in passing, by a kernel that has something else to do.
-bool isCheap(Operation *op) {
-  return isAlias(op) || isa<MapOp, CastOp, BitcastOp, PackOp, PadOp, ConcatOp, GatherOp, ReduceOp,
-                            SoftmaxOp, NormOp>(op);
-}
-
 /// The time that an operation takes, as the bytes that could be moved meanwhile.
 double timeOf(Operation *op) {
-  constexpr double kMultiplyAddsPerByte = 128, kElementsPerByte = 64;
+  constexpr double kMultiplyAddsPerByte = 128, kElementsPerByte = 64, kBytesPerDraw = 4;
   if (isAlias(op))
     return 0;
   // Apart from its attention's kernel, it would be written out.
@@ -84,7 +94,7 @@ double timeOf(Operation *op) {
     return elementsIn(op->getOperand(0)) / 2;
   double elements = elementsIn(op->getResult(0));
   if (isCheap(op))
-    return elements / kElementsPerByte;
+    return isa<RandomOp>(op) ? elements * kBytesPerDraw : elements / kElementsPerByte;
 
   double depth = 0;
   if (isa<ConvOp>(op))
@@ -186,10 +196,10 @@ private:
   void findCheckpoints(ArrayRef<std::string> patterns) {
     DenseMap<Operation *, StringRef> modules;
     for (Operation &op : body)
-      if (SmallVector<Origin> origins = getOrigins(op.getLoc());
-          !origins.empty() && !joint.backward.contains(&op) && !isAlias(&op))
-        if (std::optional<StringRef> module = matchPrefix(patterns, origins.back().module))
-          modules[&op] = *module;
+      if (!patterns.empty() && !joint.backward.contains(&op) && !isAlias(&op))
+        for (const Origin &origin : getOrigins(op.getLoc()))
+          if (std::optional<StringRef> module = matchPrefix(patterns, origin.module))
+            modules[&op] = *module;
 
     std::function<bool(Operation *, StringRef)> leaves = [&](Operation *op, StringRef module) {
       return llvm::any_of(op->getUsers(), [&](Operation *user) {
@@ -229,7 +239,8 @@ private:
   }
 
   bool canRecompute(Operation *op) const {
-    return !hasEffects(op) && !(isa<ReadOp>(op) && overwritten.contains(op->getResult(0)));
+    return !hasEffects(op) && !isa<ExternOp>(op) &&
+           !(isa<ReadOp>(op) && overwritten.contains(op->getResult(0)));
   }
 
   double recomputingCost(Operation *op, bool onBudget) const {

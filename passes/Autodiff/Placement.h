@@ -20,7 +20,8 @@ struct Joint {
   unsigned numInputs = 0, numOutputs = 0;
   /// What the outputs and the effects need.
   llvm::DenseSet<mlir::Operation *> forward;
-  /// What depends on an output's gradient. An operation in neither set can run on either side.
+  /// What depends on an output's gradient, or is costly and not in `forward`. An operation in
+  /// neither set can run on either side.
   llvm::DenseSet<mlir::Operation *> backward;
 };
 

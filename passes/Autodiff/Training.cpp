@@ -162,6 +162,36 @@ Error selectParameters(GlobalOp global, ArrayRef<std::string> freeze) {
   return Error::success();
 }
 
+/// Marks the gradients that an archive has computed itself, and drops those that are frozen.
+Error adoptGradients(func::FuncOp function, DictionaryAttr joint, const TrainingOptions &options) {
+  if (!options.losses.empty() || !options.inputGradients.empty())
+    return badUsage("the archive holds a joint graph, so it has chosen its own loss and gradients; "
+                    "--loss and --input-grad need a forward export");
+  Builder builder(function);
+  llvm::StringMap<Attribute> targets;
+  for (unsigned i = 0; i < function.getNumArguments(); ++i)
+    targets[function.getArgAttrOfType<StringAttr>(i, kNameAttribute)] =
+        builder.getI64IntegerAttr(i);
+  for (auto global : function->getParentOfType<ModuleOp>().getOps<GlobalOp>())
+    for (const Parameter &parameter : parametersOf(global))
+      targets[parameter.names[0]] = FlatSymbolRefAttr::get(global);
+
+  unsigned index = function.getNumResults();
+  for (Attribute name : llvm::reverse(joint.getAs<ArrayAttr>("gradients"))) {
+    --index;
+    if (Attribute target = targets.lookup(cast<StringAttr>(name))) {
+      function.setResultAttr(index, kNameAttribute, name);
+      function.setResultAttr(index, kGradientAttribute, target);
+      continue;
+    }
+    BitVector frozen(function.getNumResults());
+    function.front().getTerminator()->eraseOperand(index);
+    (void)function.eraseResults(frozen.set(index));
+  }
+  function->setAttr("ingot.calling", joint.get("calling"));
+  return Error::success();
+}
+
 } // namespace
 } // namespace autodiff
 
@@ -189,7 +219,8 @@ Error selectTrained(ModuleOp module, const TrainingOptions &options) {
   for (auto global : module.getOps<GlobalOp>())
     if (Error error = selectParameters(global, options.freeze))
       return error;
-  return Error::success();
+  auto joint = function->getAttrOfType<DictionaryAttr>(kJointAttribute);
+  return joint ? adoptGradients(function, joint, options) : Error::success();
 }
 
 } // namespace ingot

@@ -1,8 +1,11 @@
-// The backward operators of Core ATen, which appear in graphs that were differentiated before
-// export.
+// The backward operators, which appear in graphs that were differentiated before export.
 
 #include "Lowering.h"
+#include "Slopes.h"
 #include "Windows.h"
+
+#include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Passes/Attention.h"
 
 namespace ingot::decompose {
 namespace {
@@ -100,6 +103,149 @@ Tensors groupNormBackward(Call &c) {
   return {results[0], flatten(results[1]), flatten(results[2])};
 }
 
+constexpr int64_t kNoReduction = 0, kMean = 1;
+
+//===- Activations ----------------------------------------------------------------------------===//
+
+/// The second argument is the activation's input or its result.
+template <Tensor (*slope)(Tensor)>
+Tensor bySlope(Call &c) {
+  return c.floating(0) * slope(c.floating(1));
+}
+
+Tensor tanhSlope(Tensor y) { return 1 - square(y); }
+Tensor sigmoidSlope(Tensor y) { return (1 - y) * y; }
+Tensor hardSigmoidSlope(Tensor x) { return where((x > -3) & (x < 3), fullLike(x, 1.0 / 6), 0); }
+Tensor hardSwishSlope(Tensor x) { return where(x <= -3, 0, where(x < 3, x / 3 + 0.5, 1)); }
+
+Tensor geluBackward(Call &c) {
+  return c.floating(0) * geluSlope(c.floating(1), c.string("approximate") == "tanh");
+}
+
+Tensor thresholdBackward(Call &c) {
+  return where(c.floating(1) <= c.floating("threshold"), 0, c.floating(0));
+}
+
+Tensor hardTanhBackward(Call &c) {
+  Tensor x = c.floating(1);
+  return where((x <= c.floating("min_val")) | (x >= c.floating("max_val")), 0, c.floating(0));
+}
+
+Tensor leakyBackward(Call &c) {
+  return where(c.floating(1) > 0, c.floating(0), c.floating(0) * c.floating("negative_slope"));
+}
+
+//===- Views ----------------------------------------------------------------------------------===//
+
+Tensor placeAlong(Call &c, Tensor grad, int64_t axis, Expr start, Expr step) {
+  Expr size = c.shape()[axis];
+  start = min(max(start + size * isLess(start, 0), 0), size);
+  auto source = [&](Sizes at) {
+    return joined(replaced(at, axis, floorDiv(at[axis] - start, step)),
+                  mod(at[axis] - start, step));
+  };
+  return pad(grad.unsqueeze(-1), c.shape(), source, 0);
+}
+
+Tensor sliceBackward(Call &c) {
+  return placeAlong(c, c.tensor(0), c.axis("dim", c.rank()), c.expr("start"), c.expr("step"));
+}
+
+Tensor selectBackward(Call &c) {
+  int64_t axis = c.axis("dim", c.rank());
+  return placeAlong(c, c.tensor(0).unsqueeze(axis), axis, c.expr("index"), 1);
+}
+
+//===- Losses and norms -----------------------------------------------------------------------===//
+
+Tensor squaredErrorBackward(Call &c) {
+  Tensor slope = 2 * (c.floating(1) - c.floating(2));
+  if (c.integer("reduction") == kMean)
+    slope = slope / sizeLike(slope, slope.numel());
+  return slope * c.floating(0);
+}
+
+Tensor likelihoodBackward(Call &c) {
+  DType math = computeType(c.dtype());
+  int64_t axis = c.rank() > 1;
+  Shape rows = replaced(c.shape(), axis, 1);
+  Tensor target = c.as("target", DType::I64).reshape(rows), grad = -c.as(0, math);
+  if (c.integer("reduction") == kNoReduction)
+    grad = grad.reshape(rows);
+  if (c.integer("reduction") == kMean)
+    grad = grad / c.as("total_weight", math);
+  grad = affine(grad, alongAxis(c.tensor("weight"), axis, c.rank()), {});
+  Tensor counted = ne(target, c.as("ignore_index", DType::I64));
+  return where(counted & eq(positions(c.tensor("self"), axis), target), grad, 0);
+}
+
+Integers allButChannels(Tensor x) {
+  Integers axes = axesFrom(2, x.rank());
+  axes.push_back(0);
+  return axes;
+}
+
+Tensors batchNormBackward(Call &c) {
+  Tensor grad = c.floating(0), x = c.floating("input");
+  auto perChannel = [&](Key key) { return alongAxis(c.floating(key), 1, x.rank()); };
+  bool training = c.flag("train");
+  Tensor inverse =
+      training ? perChannel("save_invstd") : rsqrt(perChannel("running_var") + c.real("eps"));
+  Tensor unit = (x - perChannel(training ? "save_mean" : "running_mean")) * inverse;
+  Integers axes = allButChannels(x);
+  Tensor rest =
+      training ? grad - mean(grad, axes, true) - unit * mean(grad * unit, axes, true) : grad;
+  return {rest * affine(inverse, perChannel("weight"), {}), sum(grad * unit, axes),
+          sum(grad, axes)};
+}
+
+/// Returns the new running statistics, where other forms write them.
+Tensors functionalBatchNorm(Call &c) {
+  Tensors results = (*findLowering("native_batch_norm.default"))(c);
+  results.append({c.floating("running_mean"), c.floating("running_var")});
+  if (!c.flag("training"))
+    return results;
+  Tensor x = c.floating(0);
+  Integers axes = allButChannels(x);
+  Tensor variance =
+      sum(square(x - mean(x, axes, true)), axes) / sizeLike(x, countAlong(x, axes) - 1);
+  double momentum = c.real("momentum");
+  results[3] = results[3] * (1 - momentum) + results[1] * momentum;
+  results[4] = results[4] * (1 - momentum) + variance * momentum;
+  return results;
+}
+
+//===- Attention ------------------------------------------------------------------------------===//
+
+Tensor attended(Call &c) { return (*findLowering("scaled_dot_product_attention.default"))(c)[0]; }
+
+Tensors attentionAndLogSumExp(Call &c) {
+  if (!c.isUsed(1))
+    return {attended(c)};
+  Tensor query = c.tensor("query"), key = c.tensor("key");
+  Expr heads = query.size(1), sharing = floorDiv(heads, key.size(1));
+  Tensor scores =
+      matmul(query, viewAlong(key, 1, heads, [&](Expr h) { return floorDiv(h, sharing); }));
+  scores =
+      c.has("scale") ? scores * c.real("scale") : scores * rsqrt(sizeLike(scores, key.size(3)));
+  scores = affine(scores, {}, c.tensor("attn_mask"));
+  if (c.flag("is_causal"))
+    scores = where(positions(scores, 3) <= positions(scores, 2), scores, -kInfinity);
+  return {attended(c), logSumExp(scores, {3})};
+}
+
+/// Reads neither `out` nor `logsumexp`, which some versions of PyTorch export wrongly.
+Tensors attentionBackward(Call &c) {
+  Tensor result = attended(c);
+  if (c.refused())
+    return {};
+  auto op = lookThroughViews(genericElement(result.value())).tensor.getDefiningOp<AttentionOp>();
+  if (!op || op.getQuery() != c.tensor("query").value())
+    return {c.refuse("where there is no key, or the depth is dynamic")};
+  AttentionGradients gradients = attentionGradients(op, c.tensor(0).transpose(1, 2), false);
+  return {gradients.query, gradients.key, gradients.value};
+}
+
 const Lowering kLowerings[] = {
     {"detach_copy", [](Call &c) { return c.tensor(0); }},
     {"_softmax_backward_data", softmaxBackward},
@@ -111,6 +257,23 @@ const Lowering kLowerings[] = {
     {"convolution_backward", convolutionBackward},
     {"native_layer_norm_backward", layerNormBackward},
     {"native_group_norm_backward", groupNormBackward},
+    {"tanh_backward", bySlope<tanhSlope>},
+    {"sigmoid_backward", bySlope<sigmoidSlope>},
+    {"silu_backward", bySlope<siluSlope>},
+    {"hardsigmoid_backward", bySlope<hardSigmoidSlope>},
+    {"hardswish_backward", bySlope<hardSwishSlope>},
+    {"gelu_backward", geluBackward},
+    {"threshold_backward", thresholdBackward},
+    {"hardtanh_backward", hardTanhBackward},
+    {"leaky_relu_backward", leakyBackward},
+    {"slice_backward", sliceBackward},
+    {"select_backward", selectBackward},
+    {"mse_loss_backward", squaredErrorBackward},
+    {"nll_loss_backward nll_loss2d_backward", likelihoodBackward},
+    {"native_batch_norm_backward", batchNormBackward},
+    {"_native_batch_norm_legit_functional", functionalBatchNorm},
+    {"_scaled_dot_product_flash_attention_for_cpu.default", attentionAndLogSumExp},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", attentionBackward},
 };
 
 } // namespace

@@ -460,3 +460,23 @@ for transposed, tensors in (False, (POOLED, IMAGE)), (True, (IMAGE, POOLED)):
     add("convolution_backward", *tensors, randn(4, 2, 3, 3), *options)
 add("native_layer_norm_backward", X, Y, [6], randn(4, 1), rand(4, 1), ROW, ROW, ALL)
 add("native_group_norm_backward", SIGNAL, -SIGNAL, randn(2, 2), rand(2, 2), SCALE, 2, 4, 9, 2, ALL)
+add("detach_copy", X)
+add("tanh_backward sigmoid_backward silu_backward hardsigmoid_backward hardswish_backward", X, Y)
+for approximation in "none", "tanh":
+    add("gelu_backward", X, Y, approximate=approximation)
+add("threshold_backward", X, Y, 0.5)
+add("hardtanh_backward", X, Y, -1, 1.5)
+add("leaky_relu_backward", X, Y, 0.25, False)
+add("slice_backward", X, [4, 20], 1, -17, 19, 3)
+add("select_backward", X, [4, 3, 6], 1, -1)
+for reduction, gradient in (0, randn(6)), (1, POINT), (2, POINT):
+    add("mse_loss_backward", gradient, ROW, randn(6), reduction)
+    add("nll_loss_backward", gradient, randn(6, 6), COUNTS, ROW, reduction, 1, POINT * 3)
+add("nll_loss2d_backward", POINT, IMAGE, randint(0, 4, 2, 7, 8), None, 1, 2, POINT)
+for training in False, True:
+    statistics = SHIFT, VARIANCE, -SHIFT, VARIANCE * 2, training, 1e-5, ALL
+    add("native_batch_norm_backward", randn(2, 4, 9), SIGNAL, SCALE, *statistics)
+add("_native_batch_norm_legit_functional", SIGNAL, SCALE, SHIFT, -SHIFT, VARIANCE, True, 0.1, 1e-5)
+HEADS = randn(2, 2, 5, 8), randn(2, 2, 5, 8), randn(2, 2, 5, 8)
+ATTENDED = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*HEADS, 0.0, True)
+add("_scaled_dot_product_flash_attention_for_cpu_backward", -HEADS[0], *HEADS, *ATTENDED, 0.0, True)

@@ -21,6 +21,16 @@ class Loss(torch.nn.Module):
         return self.model(tokens, labels=tokens, use_cache=False).loss
 
 
+class TokenLosses(Loss):
+    """In 16 bits, the error of one number is too much a matter of luck to compare with eager's."""
+
+    def forward(self, tokens):
+        logits = self.model(tokens, use_cache=False).logits.flatten(0, 1).float()
+        return torch.nn.functional.cross_entropy(
+            logits, tokens.roll(-1).flatten(), reduction="none"
+        )
+
+
 class Logits(Loss):
     def forward(self, tokens):
         return self.model(tokens, use_cache=False).logits
@@ -33,7 +43,8 @@ def llama(dtype):
 def gpt2(dtype):
     rates = dict(resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, bos_token_id=0, eos_token_id=0)
     config = hf.GPT2Config(n_embd=128, n_layer=2, n_head=2, vocab_size=509, **rates)
-    return Loss(hf.GPT2LMHeadModel(config).to(dtype)), (torch.randint(509, (2, 32)),)
+    wrap = Loss if dtype == torch.float32 else TokenLosses
+    return wrap(hf.GPT2LMHeadModel(config).to(dtype)), (torch.randint(509, (2, 32)),)
 
 
 def bert(dtype):

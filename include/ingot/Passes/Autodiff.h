@@ -23,6 +23,9 @@ namespace autodiff {
 
 /// On the function to differentiate.
 constexpr llvm::StringLiteral kTrainAttribute = "ingot.train";
+/// On a function whose last results are gradients already: a dictionary of their names, the number
+/// of the `loss`, and the `calling` of the function without them.
+constexpr llvm::StringLiteral kJointAttribute = "ingot.joint";
 /// On an argument that gets a gradient.
 constexpr llvm::StringLiteral kRequiresGradAttribute = "ingot.requires_grad";
 /// In an entry of a global's `tensors`: a parameter that gets a gradient.

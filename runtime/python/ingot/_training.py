@@ -1,20 +1,16 @@
-"""A library that was compiled with --train: gradients, autograd and the optimizer's step."""
+"""A library that was compiled with --train: gradients, the optimizer's step and checkpoints."""
 
 import copy
-import ctypes
-import functools
-import importlib
-import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import _abi
 from ._errors import InputError
 from ._launch import Launcher
 from ._library import Library
 from ._model import Entry, Model
-from ._tensors import HOST, Framework, framework_of, item_bytes, torch_framework
+from ._tensors import HOST, Framework, framework_of
 
 
 class Gradients(dict[str, Any]):
@@ -42,33 +38,6 @@ class _Pass:
     finished: bool = False
 
 
-@functools.cache
-def _autograd_function() -> Any:
-    torch: Any = importlib.import_module("torch")
-
-    def forward(ctx: Any, model: "TrainingModel", inputs: Sequence[Any], *_: Any) -> Any:
-        outputs, ctx.call = model._forward(torch_framework(), inputs)
-        ctx.model = model
-        ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in model._losses))
-        return tuple(outputs)
-
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *given: Any) -> Any:
-        model, call = ctx.model, ctx.call
-        names = [*model._input_names, *model._parameters]
-        gradients = model._backward(call, [given[index] for index in model._losses])
-        for name, needed in zip(model._input_names, ctx.needs_input_grad[2:], strict=False):
-            if needed and name not in gradients:
-                raise InputError(f"'{name}' requires a gradient: compile with --input-grad {name}")
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            call.saved = None
-        return (None, None, *map(gradients.get, names))
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type("Ingot", (torch.autograd.Function,), methods)
-
-
 class _Recorder(Launcher):
     """Stands in for the forward entry's launcher, and keeps its saved values."""
 
@@ -81,14 +50,13 @@ class _Recorder(Launcher):
 
 
 class TrainingModel(Model):
-    """Calling it also keeps what `backward` needs, and records the call in PyTorch's autograd."""
+    """Calling it also keeps what `backward` needs."""
 
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         training = self.metadata["training"]
         self._launch_forward = self._entries["forward"]._launcher
         self._launch_backward = self._entries["backward"]._launcher
-        self._input_names = [info.name for info in self._launch_forward.inputs]
         self._losses: list[int] = training["outputs"]
         self._aliases = {name: names[0] for names in training["parameters"] for name in names}
         self._last: _Pass | None = None
@@ -101,19 +69,6 @@ class TrainingModel(Model):
             entry = copy.copy(entry)
             entry._launcher = _Recorder(self)
         return entry
-
-    @functools.cached_property
-    def _parameters(self) -> dict[str, Any]:
-        torch = importlib.import_module("torch")
-        firsts = dict.fromkeys(self._aliases.values())
-        return {name: torch.nn.Parameter(self._view(name)) for name in firsts}
-
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
-        """The trained parameters, as torch.nn.Parameters on the library's own memory."""
-        return iter(self._parameters.items())
-
-    def parameters(self) -> Iterator[Any]:
-        return iter(self._parameters.values())
 
     def backward(self, *output_grads: Any) -> Gradients:
         """The gradients of the last call, by the name of each parameter and input.
@@ -137,16 +92,14 @@ class TrainingModel(Model):
         call.finished = True
         return gradients
 
-    def step(self, gradients: Mapping[str, Any] | None = None, **settings: float) -> None:
-        """Updates the parameters, from `gradients` or else from each one's `grad`.
+    def step(self, gradients: Mapping[str, Any], **settings: float) -> None:
+        """Updates the parameters, from their gradients by name.
 
         The settings and their defaults are those of the metadata's "optimizer", such as `lr`.
         """
         if "optimizer" not in self.metadata:
             raise InputError("the library has no optimizer: compile it with --optimizer")
         launcher = self._entries["step"]._launcher
-        if gradients is None:
-            gradients = {n: p.grad for n, p in self.named_parameters() if p.grad is not None}
         names = [info.name for info in launcher.inputs[:-1]]
         if missing := [name for name in names if name not in gradients]:
             raise InputError(f"step got no gradient for '{missing[0]}'")
@@ -155,8 +108,20 @@ class TrainingModel(Model):
         launcher.run(framework, [*inputs, self._pack_settings(framework, settings)])
         self._updates += 1
 
-    def load_state(self, values: Mapping[str, Any]) -> None:
-        super().load_state(values)
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes the parameters, the buffers and the optimizer's state as a safetensors file."""
+        library = self._library
+        with library.lock:
+            library.call(library.api.state_save, library.context, os.fsencode(path))
+
+    def load_state(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Overwrites the named states, or all of them from a file that `save_state` wrote."""
+        library = self._library
+        if isinstance(values, Mapping):
+            super().load_state(values)
+        else:
+            with library.lock:
+                library.call(library.api.state_load, library.context, os.fsencode(values))
         self._updates += 1
 
     def load_weights(self, values: Any) -> None:
@@ -183,27 +148,13 @@ class TrainingModel(Model):
         return self._settings[1]
 
     def _call(self, framework: Framework, inputs: Sequence[Any]) -> Sequence[Any]:
+        return self._forward(framework, inputs)[0]
+
+    def _forward(self, framework: Framework, inputs: Sequence[Any]) -> tuple[list[Any], _Pass]:
         # The last call's outputs may still be held, and with them its place in autograd's graph.
         if self._last and self._last.finished:
             self._last.saved = None
         self._last = None
-        if (
-            not hasattr(_abi.Api, "state_view")
-            or framework.host_only
-            or not importlib.import_module("torch").is_grad_enabled()
-        ):
-            return self._forward(framework, inputs)[0]
-        for info, tensor in zip(self._launch_forward.inputs, inputs, strict=True):
-            if info.written and tensor.requires_grad:
-                raise InputError(
-                    f"the model writes to '{info.name}', which autograd cannot follow; detach it"
-                )
-        outputs: Sequence[Any] = _autograd_function().apply(
-            self, inputs, *inputs, *self._parameters.values()
-        )
-        return outputs
-
-    def _forward(self, framework: Framework, inputs: Sequence[Any]) -> tuple[list[Any], _Pass]:
         *outputs, saved = self._launch_forward.run(framework, inputs)
         shapes = [tuple(output.shape) for output in outputs]
         self._last = _Pass(framework, inputs, saved, shapes, self._versions(inputs))
@@ -211,16 +162,13 @@ class TrainingModel(Model):
 
     def _versions(self, inputs: Sequence[Any]) -> Hashable:
         """Changes when something that the backward pass reads in place is written."""
-        infos = self._launch_forward.inputs
-        tensors = [x for x, info in zip(inputs, infos, strict=True) if not info.written]
-        counts = [x._version for x in tensors if hasattr(x, "_version") and not x.is_inference()]
-        parameters = vars(self).get("_parameters", {}).values()
-        return (self._updates, sum(p._version for p in parameters), *counts)
+        return self._updates
 
     def _filled(self, call: _Pass, output: int, value: int) -> Any:
         info, device = self._launch_forward.outputs[output], self._state_device(call.framework)
         tensor = call.framework.empty(call.shapes[output], info.order, info.dtype, device)
-        tensor[...] = value
+        # Assigning to a tensor of rank 0 would wait for its GPU.
+        (tensor.fill if call.framework.host_only else tensor.fill_)(value)
         return tensor
 
     def _backward(self, call: _Pass, given: Sequence[Any]) -> Gradients:
@@ -238,33 +186,3 @@ class TrainingModel(Model):
         results = launcher.run(framework, [*call.inputs, *tangents, call.saved])
         names = (info.name for info in launcher.outputs)
         return Gradients(zip(names, results, strict=True), self._aliases)
-
-    def _view(self, name: str) -> Any:
-        """A tensor on the state's own memory, which it keeps from being freed."""
-        torch = importlib.import_module("torch")
-        storage, view = self._state_views[name]
-        info, library = self._storages[storage], self._library
-        described = _abi.DLTensor()
-        with library.lock:
-            library.call(library.api.state_view, library.context, storage.encode(), described)
-        size = math.prod(info.shape) * item_bytes(info.dtype)
-        memory: Any = (
-            _Memory() if library.on_gpu else (ctypes.c_uint8 * size).from_address(described.data)
-        )
-        memory.owner = library.keep_open()
-        if library.on_gpu:
-            memory.__cuda_array_interface__ = {
-                "shape": (size,),
-                "typestr": "|u1",
-                "data": (described.data, False),
-                "version": 2,
-            }
-            flat = torch.as_tensor(memory, device=f"cuda:{library.device[1]}")
-        else:
-            flat = torch.frombuffer(memory, dtype=torch.uint8)
-        typed = flat.view(getattr(torch, info.dtype))
-        return typed.as_strided(view["shape"], view["strides"], view["offset"])
-
-
-class _Memory:
-    """Memory on a GPU, as other libraries take it."""
