@@ -104,6 +104,8 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   if (fuse && fast)
     passes.addPass(createFusePrologues());
   passes.addPass(createDescribeKernels());
+  if (options.training)
+    passes.addPass(createUpdateInPlace());
 }
 
 void addKernelToPlan(OpPassManager &passes) {

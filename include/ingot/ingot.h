@@ -230,6 +230,11 @@ typedef struct ingot_api {
 
   ingot_status (*model_rank)(const ingot_model *model, int32_t *rank, int32_t *num_ranks,
                              DLDevice *device, ingot_error *error);
+
+  ingot_status (*state_view)(ingot_context *context, const char *name, DLTensor *view,
+                             ingot_error *error);
+  ingot_status (*state_save)(ingot_context *context, const char *path, ingot_error *error);
+  ingot_status (*state_load)(ingot_context *context, const char *path, ingot_error *error);
 } ingot_api;
 
 /* The one fixed symbol of every shared library, for dlsym. */
@@ -385,6 +390,26 @@ static inline ingot_status ingot_model_rank(const ingot_model *model, int32_t *r
                                             int32_t *num_ranks, DLDevice *device,
                                             ingot_error *error) {
   return INGOT_CALL_(model, model_rank, (model, rank, num_ranks, device, error));
+}
+
+/* Describes a state's own memory, which stays where it is until the context is freed. `view` has
+ * room as for ingot_output_shapes. The caller orders its own reads and writes with the runs. */
+static inline ingot_status ingot_state_view(ingot_context *context, const char *name,
+                                            DLTensor *view, ingot_error *error) {
+  return INGOT_CALL_(context, state_view, (context, name, view, error));
+}
+
+/* Waits for the context's work, and replaces `path` atomically with a safetensors file of every
+ * state. In a training library, those include the parameters and the optimizer's. */
+static inline ingot_status ingot_state_save(ingot_context *context, const char *path,
+                                            ingot_error *error) {
+  return INGOT_CALL_(context, state_save, (context, path, error));
+}
+
+/* Sets every state from such a file. One that has other tensors is refused, and changes nothing. */
+static inline ingot_status ingot_state_load(ingot_context *context, const char *path,
+                                            ingot_error *error) {
+  return INGOT_CALL_(context, state_load, (context, path, error));
 }
 
 #undef INGOT_CALL_

@@ -143,7 +143,7 @@ void GraphImporter::importOutputs() {
     return program.mutations.empty() && assignments.empty() ? tensor : clone(tensor);
   };
   SmallVector<Value> results;
-  for (const Leaf &output : program.outputs) {
+  for (const Leaf &output : concat<const Leaf>(program.outputs, program.gradients)) {
     refuseFloat8AtBoundary(output.argument);
     if (output.kind == Leaf::Tensor)
       results.push_back(snapshot(output.argument));
@@ -167,6 +167,14 @@ void GraphImporter::importOutputs() {
   mlir::func::ReturnOp::create(builder, builder.getUnknownLoc(), results);
   function.setType(
       builder.getFunctionType(function.getArgumentTypes(), mlir::ValueRange(results).getTypes()));
+  if (program.gradients.empty())
+    return;
+  auto names = map_to_vector(program.gradients, [](const Leaf &g) { return StringRef(g.name); });
+  function->setAttr("ingot.joint",
+                    builder.getDictionaryAttr(
+                        {{"loss", builder.getI64IntegerAttr(static_cast<int64_t>(program.loss))},
+                         {"gradients", builder.getStrArrayAttr(names)},
+                         {"calling", builder.getStringAttr(program.describeCalling(false))}}));
 }
 
 void GraphImporter::setOrigin(const Origin &next) {

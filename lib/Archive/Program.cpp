@@ -128,7 +128,11 @@ Error Program::readOutputs() {
     return damaged("its signature and its graph have different numbers of outputs");
   for (auto [spec, value] : zip(specs, values)) {
     auto [tag, payload] = spec.variant();
-    if (tag == "user_output") {
+    if (tag == "loss_output")
+      loss = count_if(outputs, [](const Leaf &leaf) { return leaf.kind != Leaf::Constant; });
+    if (tag.consume_front("gradient_to_")) {
+      gradients.push_back({Leaf::Tensor, value, payload[(tag + "_name").str()].string().str()});
+    } else if (tag == "user_output" || tag == "loss_output") {
       std::optional<Json> literal = literalOf(value);
       if (!literal && valueName(value).empty())
         return unsupported("returns a value " + value.variant().first + ", which is not supported");
@@ -296,20 +300,30 @@ static json::Array describeLeaves(ArrayRef<Leaf> leaves) {
   return described;
 }
 
-std::string Program::describeCalling() const {
+std::string Program::describeCalling(bool withGradients) const {
   auto strings = [](Json list) {
     return json::Array(map_range(list.elements(), [](Json item) { return item.string(); }));
   };
   json::Object fields;
   for (auto [type, entry] : root["graph_module"]["treespec_namedtuple_fields"].members())
     fields[type] = strings(entry["field_names"]);
+  // A joint graph returns one flat tuple, which its own spec does not describe.
+  std::vector<Leaf> results = outputs;
+  std::string spec = callSignature["out_spec"].string().str();
+  if (withGradients && !gradients.empty()) {
+    append_range(results, gradients);
+    SmallVector<StringRef> leaves(results.size(),
+                                  R"({"type":null,"context":null,"children_spec":[]})");
+    spec = R"([1,{"type":"builtins.tuple","context":"null","children_spec":[)" + join(leaves, ",") +
+           "]}]";
+  }
   std::string text;
   raw_string_ostream(text) << json::Value(
       json::Object{{"arg_names", strings(callSignature["forward_arg_names"])},
                    {"in_spec", callSignature["in_spec"].string()},
-                   {"out_spec", callSignature["out_spec"].string()},
+                   {"out_spec", spec},
                    {"inputs", describeLeaves(inputs)},
-                   {"outputs", describeLeaves(outputs)},
+                   {"outputs", describeLeaves(results)},
                    {"namedtuple_fields", std::move(fields)}});
   return text;
 }

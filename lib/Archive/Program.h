@@ -59,10 +59,13 @@ public:
   Json metaOf(llvm::StringRef node) const { return graph["tensor_values"][node]; }
 
   /// The `ingot.calling` attribute.
-  std::string describeCalling() const;
+  std::string describeCalling(bool withGradients = true) const;
 
   Json graph;
   std::vector<Leaf> inputs, outputs;
+  /// Of a joint graph: each is named after its parameter or input. They follow the outputs.
+  std::vector<Leaf> gradients;
+  size_t loss = 0; ///< The output that they are the gradients of
   std::vector<Lifted> lifted;
   std::vector<Mutation> mutations;
   std::vector<Guard> guards;

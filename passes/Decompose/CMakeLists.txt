@@ -4,6 +4,6 @@ ingot_library(IngotDecompose
     Gradient.cpp Indexing.cpp Loss.cpp Movement.cpp Normalization.cpp Pooling.cpp Product.cpp
     Internal.cpp Random.cpp Selection.cpp
     Recurrent.cpp Reduction.cpp Resampling.cpp Solver.cpp Sorting.cpp Special.cpp
-  DEPENDS IngotAten)
+  DEPENDS IngotAten IngotSimplify)
 ingot_tablegen(IngotDecompose ingot/Passes/Decompose.td
   Decompose.h.inc "-gen-pass-decls -name Decompose")

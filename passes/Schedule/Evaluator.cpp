@@ -1,6 +1,7 @@
 #include "Evaluator.h"
 
 #include "Philox.h"
+#include "ingot/Dialect/Kernel/Updates.h"
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
@@ -76,8 +77,10 @@ Value Job::inputBuffer(Value argument) {
 }
 
 Value Job::resultBuffer(size_t index) {
-  size_t earlier = llvm::count_if(results().take_front(index),
-                                  [](Value result) { return !result.getDefiningOp<ScatterOp>(); });
+  SmallVector<int64_t> updates = kernel::getUpdates(fusion);
+  if (updates[index] >= 0)
+    return kernel.getBody()->getArgument(updates[index]);
+  size_t earlier = llvm::count(ArrayRef(updates).take_front(index), -1);
   return kernel.getBody()->getArgument(body().getNumArguments() + earlier);
 }
 

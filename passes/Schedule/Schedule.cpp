@@ -2,6 +2,7 @@
 
 #include "Evaluator.h"
 
+#include "ingot/Dialect/Kernel/Updates.h"
 #include "ingot/Passes/Schedule.h"
 #include "ingot/Support/Origin.h"
 #include "ingot/Support/Provenance.h"
@@ -69,7 +70,7 @@ public:
 
   void replace(kernel::FusionOp fusion) {
     SmallVector<int64_t> weights;
-    SmallVector<int64_t> updates = updatesOf(fusion);
+    SmallVector<int64_t> updates = kernel::getUpdates(fusion);
     for (auto [index, input] : llvm::enumerate(fusion.getInputs()))
       if (auto read = input.getDefiningOp<ReadOp>())
         if (!symbols.lookup<GlobalOp>(read.getGlobal()).getState() &&
@@ -90,15 +91,6 @@ public:
   llvm::SetVector<Attribute> faults;
 
 private:
-  static SmallVector<int64_t> updatesOf(kernel::FusionOp fusion) {
-    return llvm::map_to_vector(fusion.getBody().front().getTerminator()->getOperands(),
-                               [](Value result) -> int64_t {
-                                 if (auto scatter = result.getDefiningOp<ScatterOp>())
-                                   return cast<BlockArgument>(scatter.getDest()).getArgNumber();
-                                 return -1;
-                               });
-  }
-
   StringAttr faultOf(Operation *op) { return StringAttr::get(op->getContext(), faultMessage(op)); }
 
   /// Everything that decides the kernel's code. Attributes and types are uniqued, so their
@@ -140,7 +132,7 @@ private:
     symbols.insert(kernel);
     Block &body = kernel.getBodyRegion().emplaceBlock();
     SmallVector<Value> tensors(fusion.getInputs());
-    for (auto [result, input] : llvm::zip(fusion.getResults(), updatesOf(fusion)))
+    for (auto [result, input] : llvm::zip(fusion.getResults(), kernel::getUpdates(fusion)))
       if (input < 0)
         tensors.push_back(result);
     for (Value tensor : tensors)

@@ -1,6 +1,7 @@
 // The function table: handles, options, and the rule that a context serves one call at a time.
 
 #include "core/call.h"
+#include "core/checkpoint.h"
 #include "core/payload.h"
 #include "core/sources.h"
 #include "core/weights.h"
@@ -184,6 +185,27 @@ static ingot_status state_reset(ingot_context *context, const char *name, void *
   return unclaim(context, ingot_call_state_reset(context, name, stream, error));
 }
 
+static ingot_status state_view(ingot_context *context, const char *name, DLTensor *view,
+                               ingot_error *error) {
+  if (!context || !name || !view)
+    return refuse_null("context, the state's name or the view", error);
+  return ingot_call_state_view(context, name, view, error);
+}
+
+static ingot_status state_save(ingot_context *context, const char *path, ingot_error *error) {
+  if (!path)
+    return refuse_null("path", error);
+  INGOT_TRY(claim(context, error));
+  return unclaim(context, ingot_save_checkpoint(context, path, error));
+}
+
+static ingot_status state_load(ingot_context *context, const char *path, ingot_error *error) {
+  if (!path)
+    return refuse_null("path", error);
+  INGOT_TRY(claim(context, error));
+  return unclaim(context, ingot_load_checkpoint(context, path, error));
+}
+
 static ingot_status device_allocate(ingot_model *model, size_t bytes, void **data,
                                     ingot_error *error) {
   if (!model || !data)
@@ -260,6 +282,9 @@ static ingot_api api = {
     .weights_write = weights_write,
     .weights_load = weights_load,
     .model_rank = model_rank,
+    .state_view = state_view,
+    .state_save = state_save,
+    .state_load = state_load,
 };
 
 /// Runs when the library is loaded, before any thread can ask for the table. In a static library,

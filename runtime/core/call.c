@@ -183,6 +183,27 @@ ingot_status ingot_call_state_copy(ingot_context *context, const char *name, con
                                          kind, stream, error);
 }
 
+ingot_status ingot_call_state_view(ingot_context *context, const char *name, DLTensor *view,
+                                   ingot_error *error) {
+  size_t index = 0;
+  INGOT_TRY(find_state(name, &index, error));
+  const ingot_tensor_info *info = ingot_library.info->states[index];
+  if (info->ndim > 0 && !view->shape)
+    return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                      "the view has a NULL shape, where there must be room for %d sizes",
+                      info->ndim);
+  view->data = context->state + ingot_library.states[index].offset;
+  view->byte_offset = 0;
+  view->device = context->model->device;
+  view->dtype = info->dtype;
+  view->ndim = info->ndim;
+  for (int32_t axis = 0; axis < info->ndim; ++axis)
+    view->shape[axis] = info->shape[axis];
+  if (view->strides)
+    ingot_dense_strides(info, info->shape, view->strides);
+  return INGOT_OK;
+}
+
 ingot_status ingot_call_state_reset(ingot_context *context, const char *name, void *stream,
                                     ingot_error *error) {
   size_t begin = 0;

@@ -15,6 +15,8 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
                             ingot_error *error);
 ingot_status ingot_call_state_copy(ingot_context *context, const char *name, const DLTensor *tensor,
                                    bool write, void *stream, ingot_error *error);
+ingot_status ingot_call_state_view(ingot_context *context, const char *name, DLTensor *view,
+                                   ingot_error *error);
 ingot_status ingot_call_state_reset(ingot_context *context, const char *name, void *stream,
                                     ingot_error *error);
 

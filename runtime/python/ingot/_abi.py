@@ -163,4 +163,7 @@ class Api(Structure):
         ("weights_write", _fallible(_HANDLE, POINTER(c_char_p), *_TENSORS)),
         ("weights_load", _fallible(_HANDLE, c_char_p)),
         ("model_rank", _fallible(_HANDLE, POINTER(c_int32), POINTER(c_int32), c_void_p)),
+        ("state_view", _fallible(_HANDLE, c_char_p, POINTER(DLTensor))),
+        ("state_save", _fallible(_HANDLE, c_char_p)),
+        ("state_load", _fallible(_HANDLE, c_char_p)),
     )

@@ -111,9 +111,11 @@ class Library:
             options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions), threads, flags)
             self.call(api.context_create, self.model, options, self.context)
             undo.callback(api.context_free, self.context)
-            self._release = weakref.finalize(self, undo.pop_all().close)
+            # Tensors on the context's own memory hold this too, and so outlast `close`.
+            self.owner: object = ExitStack()
+            release = weakref.finalize(self.owner, undo.pop_all().close)
         # At exit a daemon thread may still be inside a call.
-        self._release.atexit = False
+        release.atexit = False
         self._closed = False
 
     @staticmethod
@@ -155,4 +157,4 @@ class Library:
     def close(self) -> None:
         with self.lock:
             self._closed = True
-            self._release()
+            self.owner = None

@@ -256,10 +256,10 @@ def load(
 
     file = None if weights is None else os.fsencode(weights)
     library = Library(os.fspath(path), device, threads, cuda_graphs, file, communicator)
-    if "training" in json.loads(library.info.metadata):
-        return TrainingModel(library)
+    trains = "training" in json.loads(library.info.metadata)
     if sys.modules.get("torch") is None:
-        return Model(library)
+        return TrainingModel(library) if trains else Model(library)
+    from ._autograd import TrainingModule
     from ._module import Module
 
-    return Module(library)
+    return TrainingModule(library) if trains else Module(library)
