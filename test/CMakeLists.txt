@@ -1,3 +1,4 @@
 add_subdirectory(unit)
 add_subdirectory(mock)
 add_subdirectory(runtime)
+add_subdirectory(planted)

@@ -221,12 +221,21 @@ Tensor nanToNum(Call &c) {
   return where(isNan(x), c.real("nan"), finite);
 }
 
+/// Eager on a GPU applies `value` last, and on a CPU first.
+bool scalesLast(Call &c) {
+  return eagerOn(c.tensor(0)) == Eager::Gpu && c.constant("value") != 1.0;
+}
+
 Tensor addcmul(Call &c) {
-  return multiplyAdd(scaled(c, c.widened("tensor1"), "value"), c.widened("tensor2"), c.widened(0));
+  Tensor a = c.widened("tensor1"), b = c.widened("tensor2");
+  return scalesLast(c) ? multiplyAdd(c.widened("value"), a * b, c.widened(0))
+                       : multiplyAdd(scaled(c, a, "value"), b, c.widened(0));
 }
 
 Tensor addcdiv(Call &c) {
-  return c.floating(0) + scaled(c, c.floating("tensor1"), "value") / c.floating("tensor2");
+  Tensor a = c.floating("tensor1"), b = c.floating("tensor2");
+  return scalesLast(c) ? multiplyAdd(c.floating("value"), a / b, c.floating(0))
+                       : c.floating(0) + scaled(c, a, "value") / b;
 }
 
 Tensor hypot(Call &c) {

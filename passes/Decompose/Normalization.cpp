@@ -57,7 +57,7 @@ Tensors groupNorm(Call &c) {
   return withStatistics(c, result, rows, {2});
 }
 
-/// One multiplication and one addition for each element, which fold into a convolution before it.
+/// One multiplication and one addition for each element, which fit a convolution's epilogue.
 Tensor byRunningStatistics(Call &c) {
   Tensor scale = 1 / sqrt(perChannel(c, "running_var") + c.real("eps"));
   scale = affine(scale, perChannel(c, "weight"), {});

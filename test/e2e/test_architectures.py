@@ -8,6 +8,8 @@ import transformers as hf
 from torch.export import Dim
 
 from bench.case import FirstOutput
+from bench.workloads import DecodeStep
+from harness import Call
 
 VOCABULARY = 97
 TEXT = {
@@ -94,6 +96,27 @@ def test_decoder(check, name):
     # Eager has no grouped product in float64, which float32 would need as its reference.
     model = FirstOutput(model.bfloat16() if name in MIXTURES else model, use_cache=False)
     check_sizes(check, model, lambda *shape: (tokens(*shape),), (2, 9), (3, 14))
+
+
+def test_mixture_in_float32(check):
+    """It exports a custom operator. The same weights in a loop over experts are the reference."""
+    model = hf.AutoModelForCausalLM.from_config(hf.Qwen3MoeConfig(**MIXTURES["qwen3_moe"]))
+    module = FirstOutput(model, use_cache=False).eval()
+    sizes = (({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},),)
+    compiled = check.compile(check.export(module, tokens(2, 9), dynamic_shapes=sizes))
+    model.set_experts_implementation("eager")
+    check.compare(compiled, module, [Call((tokens(2, 9),)), Call((tokens(3, 14),))])
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-functionalize",)], ids=str)
+def test_llama_with_a_cache(check, flags):
+    def step(start, length):
+        return tokens(1, length), torch.arange(start, start + length)
+
+    module = DecodeStep(hf.LlamaForCausalLM(hf.LlamaConfig(**GROUPED)).eval(), 1, 32)
+    length = Dim("length", min=1, max=31)
+    sizes, also = ({1: length}, {0: length}), [step(5, 1), step(6, 3)]
+    check(module, *step(0, 5), dynamic_shapes=sizes, strict=True, also=also, flags=flags)
 
 
 @pytest.mark.parametrize("name", ENCODERS)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils import _pytree as pytree
 
+import ingot
 from bench.accuracy import Copier
 from bench.workloads import llama_prefill
 from bundle import Bundle, normal
@@ -38,7 +39,11 @@ EXACTLY_ROUNDED = {
         for pair in itertools.permutations([x, y[0, 0].float() * 0.3])
     ],
     "alpha": lambda x, y, z: [x.add(y, alpha=0.1), x.sub(y, alpha=3), torch.rsub(x, y, alpha=0.7)],
-    "addcmul": lambda x, y, z: [x.addcmul(y, z, value=0.5), x.addcdiv(y, z, value=0.5)],
+    "addcmul": lambda x, y, z: [
+        x.addcmul(y, z, value=0.3),
+        x.addcdiv(y, z, value=0.3),
+        x.addcmul(y, z),
+    ],
     "lerp": lambda x, y, z: [x.lerp(y, 0.1), x.lerp(y, 0.9), x.lerp(y, z)],
     "powers": lambda x, y, z: [x**2, x**3, x**-1, x**-2, x.square() + y.reciprocal()],
     "casts": lambda x, y, z: (x.float() * y).to(x.dtype) + (x.double() * z).half().to(x.dtype),
@@ -60,7 +65,7 @@ REPRODUCED = {
 }
 
 OTHERS = {
-    "columns": lambda x, y, z: [(x * y).sum(0), x.t().mean(), x.var(0), x.cumsum(1)],
+    "columns": lambda x, y, z: [(x * y).sum(0), x.t().mean(), x.var(0), x.float().cumsum(1)],
     "norms": lambda x, y, z: (
         F.layer_norm(x + y, z[0].shape, z[0], z[1]) + F.rms_norm(x, z[0].shape)
     ),
@@ -184,3 +189,26 @@ def test_which_of_llamas_operators_differ(check, dtype):
     if check.device == "cpu":
         allowed |= {"cos", "sin"} if has_avx2_kernels() else {"cos", "sin", "silu"}
     assert {name.split(".")[1] for name in found} <= allowed
+
+
+def test_an_infinite_scale_after_a_product(check):
+    class Scaled(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.scale
+
+    module = Scaled(16, 4)
+    module.register_buffer("scale", torch.tensor([torch.inf, -torch.inf, 0, 2]))
+    check(module, torch.randn(32, 16))
+
+
+def test_integer_division_by_zero_is_a_fault(check):
+    def program(n, a, b, c, d):
+        return n // a, n % b, n.fmod(c), n.div(d, rounding_mode="trunc")
+
+    model = check.load(check(program, torch.arange(5), *torch.randint(1, 9, (4, 5))))
+    for which in range(4):
+        divisors = torch.ones(4, 5, dtype=torch.int64)
+        divisors[which, 3] = 0
+        with pytest.raises(ingot.FaultError, match="integer division by zero"):
+            model(*(x.to(check.device) for x in (torch.arange(5), *divisors)))
+            model.synchronize()

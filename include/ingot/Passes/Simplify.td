@@ -52,16 +52,6 @@ def MergeProducts : Pass<"merge-products", "::mlir::ModuleOp"> {
   }];
 }
 
-def FoldScales : Pass<"fold-scales", "::mlir::ModuleOp"> {
-  let summary = "Move a constant scale of a product's columns into its weights";
-  let description = [{
-    Needs layouts assigned. This folds inference batch norm into the convolution before it. The
-    scaled weights are rounded once, in place of the product.
-
-    `(conv(x, w) + b) * s` becomes `conv(x, w * s) + b * s`.
-  }];
-}
-
 def ConcatInPlace : Pass<"concat-in-place", "::mlir::ModuleOp"> {
   let summary = "Let epilogues store straight into a concatenation";
   let description = [{

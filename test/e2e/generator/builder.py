@@ -46,6 +46,9 @@ class Builder:
     def dtype(self, name: str) -> torch.dtype:
         return self._calls[0][name].dtype
 
+    def is_contiguous(self, name: str) -> bool:
+        return all(call[name].is_contiguous() for call in self._calls)
+
     def axis(self, name: str, fits: Callable[[Size], bool] = lambda size: True) -> int:
         axes = [axis for axis, size in enumerate(self.shape(name)) if fits(size)]
         if not axes:

@@ -1,6 +1,7 @@
 """What programs are made of. A move that does not fit raises Undefined, and another is tried."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 import torch
@@ -99,9 +100,20 @@ def windowed(b: Builder, x: str) -> str:
     return b.emit(f"{x}.unfold({b.axis(x)}, {b.random.randint(1, 4)}, {b.random.randint(1, 4)})")
 
 
+def strided(b: Builder, x: str) -> str:
+    """Stays within `x`. Integers are left out, since they may be views of another dtype."""
+    shape = b.shape(x)
+    if not (b.dtype(x).is_floating_point and b.is_contiguous(x) and all(map(is_static, shape))):
+        raise Undefined("the storage is not known")
+    sizes, strides = b.random.choices(range(1, 5), k=2), b.random.sample(range(1, 9), 2)
+    if sum((n - 1) * s for n, s in zip(sizes, strides, strict=True)) >= math.prod(map(min, shape)):
+        raise Undefined("too large")
+    return b.emit(f"{x}.as_strided({sizes}, {strides})")
+
+
 def viewed(b: Builder, x: str) -> str:
-    views = [sliced, selected, permuted, reshaped, expanded, windowed]
-    return b.random.choices(views, [6, 2, 4, 4, 1, 1])[0](b, x)
+    views = [sliced, selected, permuted, reshaped, expanded, windowed, strided]
+    return b.random.choices(views, [6, 2, 4, 4, 1, 1, 1])[0](b, x)
 
 
 @move(18)
@@ -129,6 +141,7 @@ def rearrange(b: Builder) -> None:
         f"{x}.repeat_interleave(2, {axis})",
         f"{x}.contiguous()",
         f"{x}.clone()",
+        f"{x}.clone().transpose_({axis}, 0)",
         f"{x}.tril({b.random.randint(-2, 2)})",
         f"F.pad({x}, {padding}, value=1)",
         f"F.pad({x}, {padding})",
@@ -275,6 +288,12 @@ def write(b: Builder) -> None:
         y = b.emit(f"{y}.long()")
     if b.chance(0.15):
         b.emit(f"{x}.masked_fill_({b.emit(f'{y} > 0')}, 1)")
+    elif b.chance(0.1):
+        b.emit(
+            f"torch.sub({b.beside(x, b.like(b.shape(x), b.dtype(x)))}, {b.beside(x, y)}, out={x})"
+        )
+    elif b.chance(0.1):
+        b.emit(f"(torch._foreach_add_([{x}], [{b.beside(x, y)}]), {x})[1]")
     else:
         b.emit(f"{x}.{b.random.choice(['copy_', 'copy_', 'add_', 'mul_'])}({b.beside(x, y)})")
 
@@ -297,7 +316,11 @@ def scatter(b: Builder) -> None:
     name = b.random.choice(["index_copy", "index_add", "scatter_add", "index_fill"])
     size = static(b.random.randint(1, max(min(shape[axis]), 1)))[0]
     part = _with(shape, axis, size)
-    at = b.positions(part if name == "scatter_add" else (size,), shape[axis], name == "index_copy")
+    at = b.positions(
+        part if name == "scatter_add" else (size,),
+        shape[axis],
+        b.chance(0.5) and name == "index_copy",
+    )
     updates = "1" if name == "index_fill" else b.beside(x, b.like(part, dtype))
     b.emit(f"{x}.{name}{b.random.choice(['', '_'])}({axis}, {at}, {updates})")
 

@@ -61,12 +61,14 @@ class Step:
 
     @property
     def reads(self) -> list[str]:
-        return re.findall(r"\b[xv]\d+\b", self.code)
+        """The tensor that it writes comes first."""
+        names = re.findall(r"\b[xv]\d+\b", self.code)
+        return names[-1:] + names[:-1] if "out=" in self.code else names
 
     @property
     def writes(self) -> bool:
         """Whether it changes the first tensor that it reads."""
-        return re.match(r"\w+\.\w+_\(", self.code) is not None
+        return re.match(r"\(?\w+\.\w+_\(", self.code) is not None or "out=" in self.code
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class Interpreter:
             or any(
                 shares_memory(operands[0], self[name]) and f"{name}.clone()" not in step.code
                 for name in step.reads[1:]
+                if "_foreach_" not in step.code or name != step.reads[0]
             )
         ):
             raise Undefined(step.code)
