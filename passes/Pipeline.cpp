@@ -89,8 +89,6 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   }
   if (fast)
     passes.addPass(createAssignLayouts());
-  if (rearrange)
-    passes.addPass(createFoldScales());
   passes.addPass(createResolveCollisions());
   passes.addPass(createSortScatters());
   passes.addPass(createExpandComposites());
