@@ -7,11 +7,11 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - clang_linux-64 22.*
-  - clangxx_linux-64 22.*
+  - clang 22.*
+  - clangxx 22.*
   - cli11
   - cmake >=3.25
-  - cuda-nvrtc 13.*
+  - cuda-nvrtc 13.0.*
   - lld 22.*
   - llvmdev 22.*
   - minizip 1.*

@@ -93,13 +93,12 @@ const std::map<std::string, std::string> scripts = {{"bash", R"(_ingot() {
 }
 complete -o default -F _ingot ingot
 )"},
-                                                    {"zsh", R"sh(#compdef ingot
-_ingot() {
+                                                    {"zsh", R"sh(_ingot() {
   local -a found
   found=(${(f)"$($words[1] completion zsh -- "${(@)words[2,CURRENT]}" 2>/dev/null)"})
   if (($#found)); then compadd -a found; else _files; fi
 }
-if [[ $funcstack[1] == _ingot ]]; then _ingot; else compdef _ingot ingot; fi
+compdef _ingot ingot
 )sh"},
                                                     {"fish", R"(function __ingot_complete
     set -l words (commandline -opc)

@@ -7,7 +7,9 @@ like any other, so a library is right whatever becomes of them.
 
 import contextlib
 import functools
+import json
 import operator
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -17,13 +19,32 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ._compile import _find_compiler
 from ._compile import compile as compile_library
 from ._errors import InputError
 from ._library import Library
 from ._model import Model
 
 aten = torch.ops.aten
+convert_element_type = torch.ops.prims.convert_element_type.default
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own formulas for the operators that ingot lacks, which are mostly gradients."""
+    listing = subprocess.run([_find_compiler(), "ops", "--json"], capture_output=True, check=True)
+    supported = {row["name"] for row in json.loads(listing.stdout)}
+    # The other modules' formulas are in terms of `prims`.
+    formulas = dict(torch._decomp.core_aten_decompositions().items()) | {
+        op: formula
+        for op, formula in torch._decomp.decomposition_table.items()
+        if formula.__module__ == "torch._decomp.decompositions"
+        and isinstance(op, torch._ops.OpOverload)
+        and not op._schema.is_mutable
+    }
+    return {op: formula for op, formula in formulas.items() if str(op) not in supported}
 
 
 def _value(node: fx.Node) -> Any:
@@ -40,6 +61,37 @@ def _memory_order(tensor: torch.Tensor) -> list[int]:
     """The axes from outermost to innermost, at the sizes that were traced."""
     strides = [s.node.hint or 0 if isinstance(s, torch.SymInt) else s for s in tensor.stride()]
     return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
+
+
+def _use_portable_operators(graph: fx.Graph) -> None:
+    """Replaces what tracing brings in that no exported model has."""
+    for node in graph.find_nodes(op="call_function", target=convert_element_type):
+        node.target, node.kwargs = aten._to_copy.default, {"dtype": node.args[1]}
+        node.args = node.args[:1]
+
+    for kernel in "flash", "efficient", "cudnn":
+        op = getattr(aten, f"_scaled_dot_product_{kernel}_attention").default
+        for node in graph.find_nodes(op="call_function", target=op):
+            names = (argument.name for argument in op._schema.arguments)
+            given = dict(zip(names, node.args, strict=False)) | node.kwargs
+            query, key = (_value(x).shape for x in node.args[:2])
+            causal = given.get("is_causal", False)
+            # Flash attention aligns the mask of unequal lengths in another way.
+            if kernel == "flash" and causal and query[2] != key[2]:
+                continue
+            if any(user.args[1] != 0 for user in node.users):
+                continue
+            with graph.inserting_before(node):
+                result = graph.call_function(
+                    aten.scaled_dot_product_attention.default,
+                    (*node.args[:3], given.get("attn_bias"), given.get("dropout_p", 0.0), causal),
+                    {"scale": given.get("scale"), "enable_gqa": bool(query[1] != key[1])},
+                )
+            result.meta["val"] = _value(node)[0]
+            for user in list(node.users):
+                user.replace_all_uses_with(result)
+                graph.erase_node(user)
+            graph.erase_node(node)
 
 
 def _read_sizes_from_tensors(graph: fx.Graph) -> None:
@@ -87,6 +139,14 @@ def _find_computed(graph: fx.Graph) -> tuple[list[fx.Node], set[fx.Node]]:
     return computed, kept
 
 
+def _dynamic_sizes(value: Any) -> Any:
+    """What varies in a traced input, in the form that export takes."""
+    varying = torch.export.Dim.AUTO
+    if isinstance(value, torch.Tensor):
+        return {axis: varying for axis, n in enumerate(value.shape) if isinstance(n, torch.SymInt)}
+    return varying if isinstance(value, torch.SymInt) else None
+
+
 class _Compiled:
     """Runs a graph that takes flat inputs, with a library for each case that it has met."""
 
@@ -100,18 +160,8 @@ class _Compiled:
             (v.device for v in values if isinstance(v, torch.Tensor) and v.device.type != "cpu"),
             torch.device("cpu"),
         )
-        self._dynamic = tuple(
-            {
-                axis: torch.export.Dim.AUTO
-                for axis, size in enumerate(value.shape)
-                if isinstance(size, torch.SymInt)
-            }
-            if isinstance(value, torch.Tensor)
-            else torch.export.Dim.AUTO
-            if isinstance(value, torch.SymInt)
-            else None
-            for value in map(_value, module.graph.find_nodes(op="placeholder"))
-        )
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._dynamic = [_dynamic_sizes(_value(node)) for node in inputs]
 
     def __call__(self, *given: Any) -> Any:
         # Beside tensors on a GPU there may be scalars on the host.
@@ -133,8 +183,13 @@ class _Compiled:
             else x
             for x in inputs
         )
+        # A library takes a variable integer as a size, so a negative one has to be a constant.
+        dynamic = tuple(
+            None if isinstance(x, int) and x < 0 else sizes
+            for x, sizes in zip(inputs, self._dynamic, strict=True)
+        )
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-            program = torch.export.export(self._module, examples, dynamic_shapes=self._dynamic)
+            program = torch.export.export(self._module, examples, dynamic_shapes=dynamic)
         program.example_inputs = None
         target = "cpu"
         if self._device.type == "cuda":
@@ -176,6 +231,7 @@ def _restore(tensor: torch.Tensor, axes: list[int], device: torch.device) -> tor
 def _compile_graph(
     module: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> Callable[[list[Any]], Any]:
+    _use_portable_operators(module.graph)
     _read_sizes_from_tensors(module.graph)
     computed, kept = _find_computed(module.graph)
     inner = _extract(module, computed)
@@ -218,6 +274,12 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` are those of `ingot.compile`."""
     compiler = functools.partial(_compile_graph, options=options or {})
-    return aot_autograd(fw_compiler=compiler, keep_inference_input_mutations=True)(
-        graph, example_inputs
+    capture = aot_autograd(
+        fw_compiler=compiler, decompositions=_decompositions(), keep_inference_input_mutations=True
     )
+    # Written out, attention has a gradient that needs none of PyTorch's own kernels.
+    trains = torch.is_grad_enabled() and any(
+        isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
+    )
+    with sdpa_kernel(SDPBackend.MATH) if trains else contextlib.nullcontext():
+        return capture(graph, example_inputs)
