@@ -22,3 +22,7 @@ foreach(directory IN ITEMS lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect
   tools/ingot-opt test)
 add_subdirectory(${directory})
 endforeach()
+
+include(cmake/Install.cmake)
+ingot_install($<TARGET_FILE:ingot> "" python)
+install(DIRECTORY runtime/python/ingot_backend-1.dist-info DESTINATION python)

@@ -29,6 +29,9 @@ target_link_options(IngotLLVM INTERFACE -fuse-ld=lld -static-libstdc++ -static-l
 target_link_libraries(IngotLLVM INTERFACE
   -Wl,@${PROJECT_BINARY_DIR}/llvm.rsp -l:libz.a -l:libzstd.a m dl pthread)
 
+# Debian has it as an archive, and conda-forge only as a shared library.
+find_library(INGOT_MINIZIP NAMES libminizip.a minizip REQUIRED HINTS ${INGOT_LLVM_ROOT}/lib)
+
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(IngotPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(IngotPrecompiled PRIVATE IngotLLVM)
