@@ -35,20 +35,41 @@ Tensor originalOf(Tensor rows) {
 }
 
 /// Whether no input or state is behind `tensor`. Packing anything else would be done on each run.
-bool isConstant(Value tensor, DenseSet<Value> &seen) {
-  Operation *op = tensor.getDefiningOp();
-  if (!seen.insert(tensor).second)
-    return true;
-  if (isa_and_nonnull<ReadOp>(op))
-    return isWeight(tensor);
-  return op && isFoldable(op) &&
-         llvm::all_of(op->getOperands(), [&](Value operand) { return isConstant(operand, seen); });
+bool isConstant(Value tensor) {
+  SetVector<Value> found;
+  found.insert(tensor);
+  for (size_t i = 0; i < found.size(); ++i) {
+    Operation *op = found[i].getDefiningOp();
+    if (!op || !isFoldable(op) || (isa<ReadOp>(op) && !isWeight(found[i])))
+      return false;
+    found.insert_range(op->getOperands());
+  }
+  return true;
+}
+
+/// A product of bytes as products of floats, which are much faster. bf16 holds every byte, and f32
+/// every sum of up to 1024 of their products.
+Tensor multiplyAsFloats(MatmulOp product, Tensor result) {
+  constexpr int64_t kMostTerms = 1024;
+  Tensor lhs = result.wrap(product.getLhs()), rhs = result.wrap(product.getRhs());
+  if (rhs.rank() != 2 || !isConstant(rhs.value()))
+    return {};
+  const int64_t length = rhs.size(1).offset();
+  int64_t parts = llvm::divideCeilSigned(length, kMostTerms);
+  while (length % parts != 0)
+    ++parts;
+  if (length / parts < quantize::kGroup)
+    return {};
+  auto split = [&](Tensor x) {
+    return x.to(DType::BF16).reshape({x.size(0), parts, length / parts}).transpose(0, 1);
+  };
+  return reduce(Combiner::Sum, matmul(split(lhs), split(rhs)).to(DType::I32).to(DType::I64), {0});
 }
 
 Tensor packProduct(Operation *product, Tensor result, Target target) {
   Tensor rows = result.wrap(product->getOperand(1));
   std::optional<Quantization> quantization = quantizationOf(rows.value());
-  if (DenseSet<Value> seen; !quantization || !isConstant(rows.value(), seen))
+  if (!quantization || !isConstant(rows.value()))
     return {};
   ImplicitLocOpBuilder &builder = result.getBuilder();
   Tensor words = Layout(rows.type(), *quantization, target).pack(originalOf(rows));
@@ -95,6 +116,8 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
       Operation *op = result.value().getDefiningOp();
       if (auto lookUp = dyn_cast<GatherOp>(op))
         return packLookUp(lookUp, result, target);
+      if (auto product = dyn_cast<MatmulOp>(op); product && dtypeOf(product.getRhs()) == DType::I8)
+        return multiplyAsFloats(product, result);
       return isa<MatmulOp, GroupedMatmulOp>(op) ? packProduct(op, result, target) : Tensor();
     });
     sweep(getOperation(), dequantize);

@@ -1,5 +1,7 @@
 """Models that were quantized before they were exported: int8 and float8 weights and products."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -45,6 +47,29 @@ def test_int8_weights_stay_int8(check):
     codes = [integers(-128, 128, *shape, dtype=torch.int8) for shape in ((33, 4096), (4096, 24))]
     bundle.add("int_mm", torch._int_mm, *codes)
     assert packed_encodings(bundle.check(check)) == ["int8"] * 7
+
+
+class IntegerLinear(torch.nn.Module):
+    def __init__(self, n, k):
+        super().__init__()
+        self.weight = Buffer(torch.randint(-128, 128, (n, k), dtype=torch.int8))
+        self.weight[0], self.weight[1] = -128, 127
+
+    def forward(self, x):
+        return torch._int_mm(x, self.weight.T)
+
+
+def test_integer_products_with_a_weight_are_exact(check):
+    def largest_sums(m, k):
+        x = torch.randint(-128, 128, (m, k), dtype=torch.int8)
+        x[0], x[1, 1:] = -128, 127
+        return x
+
+    bundle = Bundle()
+    for m, n, k in (3, 24, 64), (40, 72, 1024), (130, 136, 4096), (17, 16, 2200), (17, 16, 1031):
+        bundle.add(f"m{m}_n{n}_k{k}", IntegerLinear(n, k), partial(largest_sums, m, k))
+    # The last length is a prime, which has no equal parts.
+    assert packed_encodings(bundle.check(check, exact=True)) == ["int8"] * 4
 
 
 def test_float8_conversions_are_exact(check):

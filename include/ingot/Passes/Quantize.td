@@ -23,7 +23,7 @@ def PackWeights : Pass<"pack-weights", "::mlir::ModuleOp"> {
     Guarantees that no `prim.quantize` is left. Products and lookups read packed codes, which
     ordinary operations compute, so that they are folded with the other constants. Any other use
     gets the dequantized values. A product no longer rounds a dequantized weight to 16 bits, unless
-    it is int4 on a GPU.
+    it is int4 on a GPU. Weights that are int8 already are packed too, even in integer products.
 
     `matmul(x, concat(quantize(q), quantize(k)))` becomes `matmul(x, unpack(pack(concat(q, k))))`.
   }];
