@@ -41,6 +41,16 @@ ElementType ElementType::fromCode(Json code) {
   return {"unknown", 1};
 }
 
+StoredTensor StoredTensor::contiguous(std::string file, ArrayRef<int64_t> sizes) {
+  StoredTensor tensor{std::move(file), false, to_vector(sizes), to_vector(sizes)};
+  uint64_t stride = 1;
+  for (auto [size, step] : reverse(zip(sizes, tensor.strides))) {
+    step = static_cast<int64_t>(std::min<uint64_t>(stride, uint64_t{1} << 58));
+    stride = SaturatingMultiply<uint64_t>(stride, size);
+  }
+  return tensor;
+}
+
 int64_t StoredTensor::extent() const {
   if (isEmpty())
     return 0;
@@ -211,8 +221,10 @@ Error Reader::add(StringRef name, StoredTensor tensor) {
   if (!tensor.file.empty() && !has(tensor.file))
     return damaged(tensor.file + ", which holds '" + name + "', is missing");
   // Meta and fake tensors are saved as empty files, which unrelated ones may share.
-  if (contents.sizeOf(tensor.file) == 0)
+  if (tensor.isEmpty())
     tensor.file.clear();
+  else if (contents.sizeOf(tensor.file) == 0)
+    tensor = StoredTensor::contiguous((StoredTensor::kAbsent + name).str(), tensor.sizes);
   contents.tensors[name] = std::move(tensor);
   return Error::success();
 }
@@ -230,6 +242,17 @@ Expected<std::unique_ptr<Archive>> Archive::open(StringRef path) {
 }
 
 Expected<StringRef> Archive::getBytes(StringRef file) const {
+  if (contents->supplied.contains(file))
+    return contents->supplied.lookup(file);
+  if (file.consume_front(StoredTensor::kAbsent))
+    return blame(badInput(
+        "has no values for '" + file + "', " +
+        (contents->supplied.empty()
+             ? "as when a model is exported on the meta device or with fake tensors\n"
+               "  note: --weights-from FILE.safetensors supplies them"
+             : "and neither has any file of --weights-from\n"
+               "  note: a checkpoint leaves out buffers that are not persistent; save those in "
+               "another file, and give both")));
   Expected<StringRef> bytes = contents->container->read(contents->root + file.str());
   if (!bytes)
     return blame(bytes.takeError());

@@ -9,7 +9,7 @@ using mlir::MLIRContext;
 namespace ingot::archive {
 
 bool Item::isValid() const {
-  return kind != Invalid && all_of(elements, [](const Item &item) { return item.isValid(); });
+  return kind > Unknown && all_of(elements, [](const Item &item) { return item.isValid(); });
 }
 
 aten::Argument BoundCall::arg(StringRef name) const {

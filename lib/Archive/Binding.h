@@ -3,6 +3,7 @@
 #ifndef INGOT_LIB_ARCHIVE_BINDING_H
 #define INGOT_LIB_ARCHIVE_BINDING_H
 
+#include "Json.h"
 #include "ingot/Dialect/Aten/Aten.h"
 
 namespace ingot::archive {
@@ -11,6 +12,7 @@ namespace ingot::archive {
 struct Item {
   enum Kind {
     Invalid,   ///< What made it could not be imported, and has been reported.
+    Unknown,   ///< A detail of eager's layout that depends on data. Only assertions may use it.
     Literal,   ///< `literal`, which may be a symbolic integer.
     Condition, ///< A bool that `expr` gives.
     Scalar,    ///< A number in the 0-d tensor `value`. An integer's `expr` may be known as well.
@@ -31,6 +33,8 @@ struct Item {
   mlir::Value value;
   std::optional<sym::Expr> expr;
   std::vector<Item> elements;
+  /// What the archive says a Scalar is, such as the symbol `u0`.
+  Json recorded;
   /// The device that a tensor was on during export, such as "cuda".
   llvm::StringRef device;
 };

@@ -1,9 +1,9 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 
 ingot_library(IngotArchive
-  SOURCES Archive.cpp Binding.cpp Calls.cpp Container.cpp Description.cpp Float8.cpp Foreign.cpp
-  Formula.cpp Globals.cpp Import.cpp Json.cpp Numbers.cpp Pickle.cpp Problems.cpp Program.cpp
-  Regions.cpp Stacks.cpp Values.cpp
+  SOURCES Archive.cpp Binding.cpp Branches.cpp Calls.cpp Container.cpp DataSizes.cpp
+  Description.cpp Float8.cpp Foreign.cpp Formula.cpp Globals.cpp Import.cpp Json.cpp Numbers.cpp
+  Pickle.cpp Problems.cpp Program.cpp Regions.cpp Stacks.cpp Supplied.cpp Values.cpp
   DEPENDS IngotAnalysis IngotAten ${INGOT_MINIZIP})
 target_link_libraries(IngotArchive PRIVATE nlohmann_json::nlohmann_json)
 # Unoptimized, the parser takes ten seconds over a large model's graph.

@@ -10,8 +10,7 @@ namespace ingot::archive {
 using aten::Operator;
 using aten::Role;
 
-/// "add.Tensor" for "aten.add.Tensor", and "space::name.default" outside ATen.
-static std::string rowName(StringRef target) {
+std::string GraphImporter::rowName(StringRef target) {
   auto [space, name] = target.split('.');
   return space == "aten" ? name.str() : (space + "::" + name).str();
 }
@@ -65,6 +64,10 @@ void GraphImporter::importCall(Json node) {
   if (!knowsTarget(origin.op))
     return refuseOperator();
   Arguments arguments = readArguments(node);
+  auto isUnknown = [](const NamedItem &argument) { return argument.item.kind == Item::Unknown; };
+  if (any_of(arguments, isUnknown) && !origin.op.contains("_assert_") &&
+      !origin.op.contains("sym_constrain_range"))
+    refuse(operatorName() + " is not supported with a stride or offset that depends on data");
   if (!all_of(arguments, [](const NamedItem &argument) { return argument.item.isValid(); }))
     return;
 
@@ -89,7 +92,7 @@ void GraphImporter::importCall(Json node) {
   importOperator(node, name, std::move(arguments));
 }
 
-std::optional<BoundCall> GraphImporter::resolve(StringRef name, const Arguments &arguments) {
+std::optional<BoundCall> GraphImporter::resolve(StringRef name, Arguments &arguments) {
   const Operator *op = aten::lookupOperator(name);
   std::string mismatch;
   if (op) {
@@ -97,6 +100,8 @@ std::optional<BoundCall> GraphImporter::resolve(StringRef name, const Arguments 
     if (call)
       return *call;
     mismatch = toString(call.takeError());
+    if (readBackIntegers(*op, arguments))
+      return resolve(name, arguments);
   }
   if (!op || op->derived)
     if (auto call = bindAny(context, candidatesFor(name.split('.').first), arguments))
@@ -108,7 +113,8 @@ std::optional<BoundCall> GraphImporter::resolve(StringRef name, const Arguments 
   return std::nullopt;
 }
 
-void GraphImporter::importOperator(Json node, StringRef name, Arguments arguments) {
+void GraphImporter::importOperator(Json node, StringRef name, Arguments arguments,
+                                   size_t extraResults) {
   // These two differ from their functional forms, in an argument's name and in a default.
   if (name.ends_with("dropout_.default") && !arguments.empty())
     arguments[0].name = "input";
@@ -125,8 +131,11 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
 
   // A result that is None or a number keeps its place with an empty tensor.
   auto results = resultsOf(node);
+  results.pop_back_n(extraResults);
   if (call->op->schema.results.empty())
     results.clear();
+  if (!results.empty())
+    defineNewSizes(*call, results[0].second);
   SmallVector<mlir::Type> types;
   for (auto [tag, result] : results)
     types.push_back(tag == "as_tensor" ? readType(result) : denseType({0}, DType::F32));
@@ -136,6 +145,7 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
     applyAutocast(*call, cast<aten::TensorType>(types[0]));
 
   aten::CallOp created = create(*call, types);
+  correctUnique(created);
   for (auto [result, value] : zip(results, created.getResults())) {
     auto [tag, resultName] = result;
     if (tag == "as_tensor")

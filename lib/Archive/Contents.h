@@ -24,13 +24,18 @@ struct ElementType {
 
 /// Where the elements of a parameter, buffer or constant lie.
 struct StoredTensor {
-  /// Empty if the archive has no data for it.
+  /// Empty if it has no elements.
   std::string file;
   /// A tensor subclass, whose file is a pickle.
   bool pickled = false;
   llvm::SmallVector<int64_t> sizes, strides;
   int64_t offset = 0;
 
+  /// Before its name, the `file` of a tensor that was saved without values.
+  static constexpr llvm::StringLiteral kAbsent = "absent/";
+  static StoredTensor contiguous(std::string file, llvm::ArrayRef<int64_t> sizes);
+
+  bool isAbsent() const { return llvm::StringRef(file).starts_with(kAbsent); }
   bool isEmpty() const { return llvm::is_contained(sizes, 0); }
   /// The number of elements from the start of the storage through its last one.
   int64_t extent() const;
@@ -47,7 +52,13 @@ struct Archive::Contents {
   /// By the name that the graph's signature gives.
   llvm::StringMap<StoredTensor> tensors;
 
+  /// The bytes that come from safetensors files, by the `file` that stands for them.
+  llvm::StringMap<llvm::StringRef> supplied;
+  std::vector<std::unique_ptr<llvm::MemoryBuffer>> mappings;
+
   uint64_t sizeOf(llvm::StringRef file) const {
+    if (supplied.contains(file))
+      return supplied.lookup(file).size();
     return container->sizeOf(root + file.str()).value_or(0);
   }
 };

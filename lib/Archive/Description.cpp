@@ -74,7 +74,8 @@ static void describeWeights(const Archive::Contents &contents, Program &program,
     weight.bytes = ElementType::fromCode(meta["dtype"]).bytes;
     for (Json size : meta["sizes"].elements())
       weight.bytes *= size["as_int"].integer().value_or(0);
-    weight.file = contents.tensors.lookup(input.name).file;
+    if (StoredTensor stored = contents.tensors.lookup(input.name); !stored.isAbsent())
+      weight.file = stored.file;
     if (!weight.file.empty() && counted.insert(weight.file).second)
       description.weightBytes += contents.sizeOf(weight.file);
     description.weights.push_back(std::move(weight));

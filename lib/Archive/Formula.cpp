@@ -261,6 +261,8 @@ Result Parser::parseFactor() {
 Result Parser::parseNumber(StringRef text) {
   if (int64_t integer = 0; !text.getAsInteger(10, integer))
     return Fraction{integer};
+  if (!text.empty() && all_of(text, isDigit))
+    return Fraction{sym::kUnbounded};
   double real = 0;
   return text.getAsDouble(real) ? std::nullopt : fromDouble(real);
 }

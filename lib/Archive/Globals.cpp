@@ -58,7 +58,7 @@ Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const P
     if (!dtype || tensor.pickled || tensor.file.empty() || tensor.isEmpty())
       continue;
     uint64_t needed = tensor.extent() * byteSize(*dtype), held = contents.sizeOf(tensor.file);
-    if (held < needed)
+    if (held < needed && !tensor.isAbsent())
       return archive.blame(damaged("'" + input.name + "' needs " + Twine(needed) + " bytes, and " +
                                    tensor.file + " has " + Twine(held)));
     auto key = std::pair(StringRef(tensor.file), static_cast<int>(*dtype));
@@ -129,6 +129,8 @@ Expected<prim::GlobalOp> Globals::findShared(const Storage &storage) {
 }
 
 Expected<bool> Globals::hasSameValues(const Storage &storage, prim::GlobalOp global) {
+  if (storage.members[0].tensor->isAbsent())
+    return true;
   Expected<StringRef> theirs = archives[global.getArchive()]->getBytes(*global.getFile());
   if (!theirs)
     return theirs.takeError();

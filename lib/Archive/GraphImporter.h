@@ -1,6 +1,7 @@
 // Builds one function from an exported graph. Its methods are spread over Import.cpp (inputs and
 // outputs), Values.cpp (arguments and types), Calls.cpp (operators), Numbers.cpp (Python's own
-// arithmetic, and assertions) and Regions.cpp (higher-order operators).
+// arithmetic, and assertions), DataSizes.cpp (sizes that depend on data), Regions.cpp (higher-order
+// operators) and Branches.cpp (those that branch or loop).
 //
 // Import goes on past a node that it cannot handle, so as to report the rest too. Such a node's
 // results are Invalid items or null values, and whatever is built from those is in turn.
@@ -13,6 +14,7 @@
 #include "Program.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace ingot::archive {
 
@@ -34,6 +36,8 @@ private:
   struct Scope {
     Json graph;
     llvm::StringMap<Item> items;
+    /// The formulas in its tensors' shapes, once they have been asked for.
+    llvm::StringSet<> sizeTexts;
   };
 
   // Import.cpp
@@ -57,12 +61,16 @@ private:
   void defineResults(Json node, llvm::ArrayRef<Item> results);
 
   // Calls.cpp
+  /// "add.Tensor" for "aten.add.Tensor", and "space::name.default" outside ATen.
+  static std::string rowName(llvm::StringRef target);
   void importCall(Json node);
-  void importOperator(Json node, llvm::StringRef name, Arguments arguments);
+  /// The last `extraResults` of the node are not the operator's.
+  void importOperator(Json node, llvm::StringRef name, Arguments arguments,
+                      size_t extraResults = 0);
   void importForEach(Json node, llvm::StringRef baseName, const Arguments &arguments);
   void importDropout(Json node, const BoundCall &call, const Item &self);
   void importRebinding(Json node, const Item &self, mlir::Value result);
-  std::optional<BoundCall> resolve(llvm::StringRef name, const Arguments &arguments);
+  std::optional<BoundCall> resolve(llvm::StringRef name, Arguments &arguments);
   void copyAcrossDevices(BoundCall &call, Json node, const Item &self);
   void applyAutocast(BoundCall &call, aten::TensorType result);
   aten::CallOp create(const BoundCall &call, llvm::ArrayRef<mlir::Type> results);
@@ -88,13 +96,54 @@ private:
   mlir::Value materialize(const Item &number, std::optional<DType> dtype = std::nullopt);
   Item asScalar(mlir::Value tensor);
 
+  // DataSizes.cpp
+  sym::Expr newSymbol(sym::Range range);
+  Json recordedSizes(llvm::StringRef tensor) const;
+  bool isNeededAsSize(Json number);
+  /// Makes a Literal of an integer on the device. A run waits for it.
+  Item readBack(const Item &number);
+  /// Does so for each argument that `op` takes as a SymInt. False if there was none.
+  bool readBackIntegers(const aten::Operator &op, Arguments &arguments);
+  /// Binds what the archive records for `name` to what `item` is, and gives the item to define.
+  Item reconcile(llvm::StringRef name, Item item);
+  /// Binds the size of `result` that `call` is the source of, if there is one.
+  void defineNewSizes(const BoundCall &call, llvm::StringRef result);
+  void correctUnique(aten::CallOp call);
+  sym::Expr sliceLength(const BoundCall &call, size_t axis, sym::Range range);
+
   // Regions.cpp
   static bool isKnownRegion(llvm::StringRef name);
   void importRegion(Json node, llvm::StringRef name);
   Items inlineGraph(Json argument, llvm::ArrayRef<Item> operands);
-  Items importCond(const Item &predicate, Json onTrue, Json onFalse, const Items &operands);
-  Items inlineBranch(mlir::Value taken, Json graph, const Items &operands);
-  Items unroll(Json body, Items carried, const Items &sliced, const Items &extra);
+  /// For a graph that may be inlined again, where its data gives it other sizes.
+  Items inlineInstance(Json argument, llvm::ArrayRef<Item> operands);
+  void importFunctionalized(Json node, bool hasBases);
+  Item rebuildView(const llvm::StringMap<Item> &given, const Items &bases, std::string prefix);
+
+  // Branches.cpp
+  /// Takes what is carried and what is not, and gives what to carry next.
+  using LoopBody = llvm::function_ref<Items(Items, const Items &)>;
+  Items importCond(Json node, const Item &predicate, Json onTrue, Json onFalse,
+                   const Items &operands);
+  Items importWhile(Json condition, Json body, const Items &initial, const Items &extra);
+  Items importScan(Json node, Json body, Items carried, const Items &sliced, const Items &extra);
+  /// Without a count, the first of `carried` says whether to go on.
+  Items emitLoop(Items carried, const Items &extra, std::optional<sym::Expr> count, LoopBody step);
+  Items inlinePure(Json graph, const Items &operands);
+  mlir::func::FuncOp createCallee(llvm::StringRef role);
+  /// Has `build` append to `callee`, in a scope of its own.
+  void within(mlir::func::FuncOp callee, llvm::function_ref<void()> build);
+  /// Adds an argument for each operand that is on the device, and gives the callee's own items.
+  Items receive(Items operands);
+  void finishCallee(llvm::ArrayRef<mlir::Value> results);
+  mlir::ValueRange callControl(llvm::StringRef name, llvm::ArrayRef<Item> arguments,
+                               llvm::ArrayRef<mlir::Type> results);
+  aten::TensorType joinTypes(llvm::StringRef result, aten::TensorType first,
+                             aten::TensorType second, llvm::DenseSet<sym::Expr> &fresh);
+  mlir::Value conform(mlir::Value result, aten::TensorType joined,
+                      const llvm::DenseSet<sym::Expr> &fresh);
+  mlir::Value asWord(const Item &condition);
+  mlir::Value selectRow(mlir::Value tensor, const Item &index);
 
   void refuse(const llvm::Twine &message, llvm::StringRef note = "");
   void refuseOperator();
@@ -126,12 +175,12 @@ private:
   llvm::DenseSet<mlir::Value> persistent;
   /// Each buffer that the module assigns to, and its new value.
   llvm::SmallVector<std::pair<mlir::Value, mlir::Value>> assignments;
+  /// Tensors that were traced in another dtype than eager gives them, with that dtype.
+  llvm::DenseMap<mlir::Value, DType> mistyped;
   /// The type that an enclosing `torch.autocast` computes in.
   std::optional<DType> autocast;
   /// False inside `torch.no_grad`.
   bool gradEnabled = true;
-  /// Inside `torch.cond`, a 0-d bool that says whether this branch is taken.
-  mlir::Value branchTaken;
 };
 
 } // namespace ingot::archive

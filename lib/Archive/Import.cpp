@@ -78,11 +78,6 @@ Item GraphImporter::importLifted(const Lifted &input) {
   prim::GlobalOp global = globals.lookup(input.node);
   if (tensor.pickled) {
     refuse("weights of a tensor subclass are not supported");
-  } else if (!global) {
-    problems.add(Fault::BadInput, archive.getPath(), origin,
-                 "the archive has no values for a weight that the model uses",
-                 "a model exported on the meta device, or with fake tensors, is saved without "
-                 "its weights");
   } else if (!equal(type.getShape(), tensor.sizes)) {
     reportDamage("'" + input.name + "' was saved with another shape than the graph gives it");
   } else {

@@ -1,6 +1,6 @@
 // Imports Python's own numbers. Integers that follow from the inputs' sizes fold to expressions,
 // and conditions on them to guards. The rest, floats and whatever `item()` gives, are computed in
-// tensors of rank 0, so that reading one never stalls a GPU.
+// tensors of rank 0, so that reading one stalls a GPU only if a shape needs it.
 
 #include "GraphImporter.h"
 
@@ -67,6 +67,12 @@ static DType resultTypeOf(Json node) {
   return tag.ends_with("float") ? DType::F64 : DType::I64;
 }
 
+static Item unknown() {
+  Item item;
+  item.kind = Item::Unknown;
+  return item;
+}
+
 Item GraphImporter::asScalar(Value tensor) {
   Item item(tensor);
   item.kind = tensor ? Item::Scalar : Item::Invalid;
@@ -105,6 +111,8 @@ void GraphImporter::importArithmetic(Json node) {
   Items operands;
   for (NamedItem &argument : readArguments(node))
     operands.push_back(std::move(argument.item));
+  if (any_of(operands, [](const Item &item) { return item.kind == Item::Unknown; }))
+    return defineResults(node, unknown());
   if (!Item(operands).isValid())
     return;
   // The archive may have simplified a condition on data with the very assertion that checks it.
@@ -135,14 +143,10 @@ void GraphImporter::require(const Item &condition, StringRef message) {
       condition.kind == Item::Condition ? condition.expr : std::nullopt;
   if (condition.kind == Item::Literal && condition.asArgument().isStatic())
     holds = condition.asArgument().boolean() ? 1 : 0;
-  if (holds && (!branchTaken || holds == sym::Expr(1)))
+  if (holds)
     return aten::addGuard(function, *holds, message);
-
-  Value satisfied = materialize(condition, DType::Bool);
-  // On bools, a <= b says that a implies b.
-  if (branchTaken)
-    satisfied = emit("le.Tensor", {branchTaken, satisfied}, denseType({}, DType::Bool));
-  emit("_assert_async.msg", {satisfied, builder.getStringAttr(message)}, {});
+  emit("_assert_async.msg", {materialize(condition, DType::Bool), builder.getStringAttr(message)},
+       {});
 }
 
 void GraphImporter::importFolded(Json node, StringRef baseName, const Arguments &arguments) {
@@ -168,6 +172,8 @@ void GraphImporter::importFolded(Json node, StringRef baseName, const Arguments 
   if (baseName.starts_with("sym_")) {
     if (recorded)
       return defineResults(node, *recorded);
+    if (baseName == "sym_storage_offset" || baseName == "sym_stride")
+      return defineResults(node, unknown());
     if (!valueName(node["outputs"].at(0)).empty())
       refuse(operatorName() + " gives a value that does not follow from the sizes of the inputs");
     return;

@@ -4,6 +4,7 @@
 
 #include "Errors.h"
 #include "ingot/Archive/Formula.h"
+#include "ingot/Dialect/Prim/Control.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -36,8 +37,27 @@ Expected<std::unique_ptr<Program>> Program::read(const Archive &archive) {
   return program;
 }
 
+/// A `Dim` that appears only in derived sizes is recorded as 2 or more, whatever was asked for, but
+/// the ranges of those sizes are right.
+int64_t Program::leastRoot(StringRef name) const {
+  const sym::Expr symbol = sym::Expr::symbol(name);
+  auto onlyIt = [&](StringRef other) {
+    return other == name ? std::optional(symbol) : std::nullopt;
+  };
+  int64_t least = 2;
+  for (auto [key, bounds] : root["range_constraints"].members()) {
+    const sym::Expr size = parseFormula(key, {onlyIt}).value_or(0);
+    const int64_t slope = sym::coefficientOf(size, symbol).value_or(0).constant().value_or(0);
+    const std::optional<int64_t> min = bounds["min_val"].integer();
+    while (min && slope > 0 && least > 0 && slope * (least - 1) + size.offset() >= *min)
+      --least;
+  }
+  return least;
+}
+
 std::optional<sym::Expr> Program::symbolNamed(StringRef name) {
-  // Symbols that depend on data begin with `u` or `z`.
+  if (auto bound = meanings.symbols.find(name); bound != meanings.symbols.end())
+    return bound->second;
   if (!name.starts_with("s") || !all_of(name.drop_front(), isDigit))
     return std::nullopt;
   Json bounds = root["range_constraints"][name];
@@ -45,6 +65,8 @@ std::optional<sym::Expr> Program::symbolNamed(StringRef name) {
   range.min = std::max<int64_t>(bounds["min_val"].integer().value_or(0), 0);
   if (int64_t max = bounds["max_val"].integer().value_or(-1); max >= range.min && max < 1LL << 62)
     range.max = max;
+  if (range.min == 2)
+    range.min = leastRoot(name);
   // Dim.AUTO and Dim.DYNAMIC record a minimum of 2, yet torch accepts 1. Functionalization guards
   // the views that really need more.
   if (range.min == 2 && range.max == sym::kUnbounded)
@@ -60,14 +82,56 @@ std::optional<sym::Expr> Program::readStride(Json stride) {
     return sym::Expr(*flag ? 1 : 0);
   StringRef text = payload["expr_str"].string();
   auto [entry, isNew] = formulas.try_emplace(text);
-  if (isNew)
-    entry->second = parseFormula(text, {[&](StringRef name) { return symbolNamed(name); }});
-  return entry->second;
+  if (!isNew)
+    return entry->second;
+  std::string formula = text.str();
+  for (const auto &[part, name] : meanings.aliases)
+    for (size_t at = 0; (at = formula.find(part)) != std::string::npos;)
+      formula.replace(at, part.size(), name);
+  return entry->second = parseFormula(formula, {[&](StringRef name) { return symbolNamed(name); }});
+}
+
+StringRef Program::dataSymbolOf(Json size) {
+  StringRef text = textOf(size);
+  return text.consume_front("Symbol('") && text.starts_with("u") ? text.split('\'').first : "";
+}
+
+bool Program::isOpen(Json size) const {
+  return !dataSymbolOf(size).empty() && !meanings.symbols.contains(dataSymbolOf(size));
+}
+
+sym::Range Program::rangeOf(Json size) const {
+  Json bounds = root["range_constraints"][dataSymbolOf(size)];
+  sym::Range range{-sym::kUnbounded, sym::kUnbounded};
+  // Older versions record a minimum of 2 for whatever is a size. Where the model asserts as much,
+  // that is still checked.
+  if (std::optional<int64_t> min = bounds["min_val"].integer(); min && *min > -(1LL << 62))
+    range.min = *min == 2 ? 0 : *min;
+  if (auto max = bounds["max_val"].integer(); max && *max > range.min && *max < 1LL << 62)
+    range.max = *max;
+  return range;
+}
+
+void Program::bind(Json size, sym::Expr value) {
+  std::string name = dataSymbolOf(size).str();
+  if (name.empty() && !textOf(size).empty()) {
+    name = "alias" + utostr(meanings.aliases.size());
+    meanings.aliases.emplace_back(textOf(size), name);
+  }
+  meanings.symbols[name] = value;
+  formulas.clear();
+}
+
+void Program::setMeanings(Meanings restored) {
+  meanings = std::move(restored);
+  formulas.clear();
 }
 
 std::optional<sym::Expr> Program::readSize(Json size) {
   std::optional<sym::Expr> value = readStride(size);
-  auto isKnown = [&](const sym::Atom *leaf) { return symbols.contains(leaf->self); };
+  auto isKnown = [&](const sym::Atom *leaf) {
+    return symbols.contains(leaf->self) || prim::dependsOnData(leaf->self);
+  };
   return value && all_of(value->leaves(), isKnown) ? value : std::nullopt;
 }
 

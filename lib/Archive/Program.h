@@ -50,13 +50,32 @@ public:
   static llvm::Expected<std::unique_ptr<Program>> read(const Archive &archive);
 
   /// Reads `{"as_int": 4}`, `{"as_bool": true}` or `{"as_expr": ...}`. Gives nothing unless the
-  /// value follows from the sizes of the inputs.
+  /// value follows from the sizes of the inputs, and from those that have been bound.
   std::optional<sym::Expr> readSize(Json size);
   /// Also allows the symbols that stand for an example input's own strides.
   std::optional<sym::Expr> readStride(Json stride);
   /// Of a Tensor or Size input; nothing for a size that cannot be read.
   llvm::SmallVector<std::optional<sym::Expr>> sizesOf(const Leaf &input);
   Json metaOf(llvm::StringRef node) const { return graph["tensor_values"][node]; }
+
+  /// Empty unless `size` is a formula.
+  static llvm::StringRef textOf(Json size) { return size["as_expr"]["expr_str"].string(); }
+  /// "u0", if `size` is such a symbol alone. Export makes one for each number that depends on data.
+  static llvm::StringRef dataSymbolOf(Json size);
+  /// Whether `size` is such a symbol, and has not been bound.
+  bool isOpen(Json size) const;
+  /// What the model's assertions say of a number.
+  sym::Range rangeOf(Json size) const;
+  /// Says what a symbol or a whole formula stands for.
+  void bind(Json size, sym::Expr value);
+
+  /// All that has been bound. The graph of a branch or a step has a scope of its own.
+  struct Meanings {
+    llvm::StringMap<sym::Expr> symbols;
+    std::vector<std::pair<llvm::StringRef, std::string>> aliases; ///< From formulas to symbols
+  };
+  const Meanings &getMeanings() const { return meanings; }
+  void setMeanings(Meanings restored);
 
   /// The `ingot.calling` attribute.
   std::string describeCalling(bool withGradients = true) const;
@@ -80,10 +99,12 @@ private:
   void nameInputs();
   void visitInputs(Json spec, llvm::ArrayRef<std::string> paths, size_t &next);
   void readGuards();
+  int64_t leastRoot(llvm::StringRef name) const;
   std::optional<sym::Expr> symbolNamed(llvm::StringRef name);
   std::optional<sym::Expr> inputAt(llvm::ArrayRef<std::string> path, std::optional<int64_t> axis);
 
   Json root, callSignature;
+  Meanings meanings;
   llvm::StringMap<std::optional<sym::Expr>> formulas;
   /// Positions in `inputs`, by each path that a guard may use, such as "/batch/ids".
   llvm::StringMap<size_t> inputPaths;

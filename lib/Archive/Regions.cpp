@@ -1,8 +1,8 @@
-// Imports higher-order operators by inlining their graphs.
+// Imports higher-order operators. Those that neither branch nor loop are inlined.
 
 #include "GraphImporter.h"
-#include "ingot/Analysis/ViewOrigins.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
@@ -12,7 +12,8 @@ namespace ingot::archive {
 
 bool GraphImporter::isKnownRegion(StringRef name) {
   return is_contained({"wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph",
-                       "cond", "scan", "map_impl"},
+                       "cond", "while_loop", "scan", "map_impl", "auto_functionalized",
+                       "auto_functionalized_v2"},
                       name);
 }
 
@@ -38,7 +39,7 @@ void GraphImporter::importRegion(Json node, StringRef name) {
     SaveAndRestore restore(gradEnabled, input(0)["as_bool"].boolean().value_or(true));
     results = inlineGraph(input(1), itemsFrom(2));
   } else if (name == "invoke_subgraph") {
-    results = inlineGraph(input(0), itemsFrom(2));
+    results = inlineInstance(input(0), itemsFrom(2));
   } else if (name == "wrap_with_autocast") {
     std::optional<DType> dtype = ElementType::fromCode(input(1)["as_scalar_type"]).dtype;
     if (!dtype)
@@ -48,13 +49,18 @@ void GraphImporter::importRegion(Json node, StringRef name) {
     results = inlineGraph(input(4), itemsFrom(5));
   } else if (name == "cond") {
     Item predicate = readItem(input(0));
-    results = importCond(predicate, input(1), input(2), itemsFrom(3));
+    results = importCond(node, predicate, input(1), input(2), itemsFrom(3));
+  } else if (name == "while_loop") {
+    Items carried = listAt(2);
+    results = importWhile(input(0), input(1), carried, listAt(3));
+  } else if (name.starts_with("auto_functionalized")) {
+    importFunctionalized(node, name.ends_with("_v2"));
   } else if (name == "scan" && inputs.size() == 4) {
     Items carried = listAt(1), sliced = listAt(2);
-    results = unroll(input(0), carried, sliced, listAt(3));
+    results = importScan(node, input(0), carried, sliced, listAt(3));
   } else if (name == "map_impl") {
     Items sliced = listAt(1);
-    results = unroll(input(0), {}, sliced, listAt(2));
+    results = importScan(node, input(0), {}, sliced, listAt(2));
   } else {
     // What wraps a custom operator is of less interest than the operator.
     if (StringRef wrapped = input(0)["as_operator"].string(); wrapped.consume_front("torch.ops."))
@@ -76,7 +82,7 @@ GraphImporter::Items GraphImporter::inlineGraph(Json argument, ArrayRef<Item> op
   SaveAndRestore enter(scope, &inner);
   SaveAndRestore deepen(depth, depth + 1);
   for (auto [parameter, operand] : zip(parameters, operands))
-    define(valueName(parameter), operand);
+    define(valueName(parameter), reconcile(valueName(parameter), operand));
   importNodes();
   setOrigin(outer);
   Items results;
@@ -85,100 +91,100 @@ GraphImporter::Items GraphImporter::inlineGraph(Json argument, ArrayRef<Item> op
   return results;
 }
 
-/// Both branches run, and the predicate chooses between their results.
-GraphImporter::Items GraphImporter::importCond(const Item &predicate, Json onTrue, Json onFalse,
-                                               const Items &operands) {
-  if (predicate.kind == Item::Literal && predicate.asArgument().isStatic())
-    return inlineGraph(predicate.asArgument().boolean() ? onTrue : onFalse, operands);
-
-  Value holds = materialize(predicate, DType::Bool);
-  Items first = inlineBranch(holds, onTrue, operands);
-  Items second = inlineBranch(emit("logical_not.default", {holds}, denseType({}, DType::Bool)),
-                              onFalse, operands);
-  Items results;
-  for (auto [a, b] : zip(first, second)) {
-    if (!a.isValid() || !b.isValid() || (a.kind == Item::Literal && a.literal == b.literal)) {
-      results.push_back(b.isValid() ? a : b);
-    } else if (a.kind != Item::Tensor || b.kind != Item::Tensor) {
-      Value chosen = materialize(a);
-      results.push_back(asScalar(chosen ? emit("where.self", {holds, chosen, materialize(b)},
-                                               aten::referenceTypeOf(chosen))
-                                        : Value()));
-    } else if (aten::TensorType type = aten::referenceTypeOf(a.value);
-               type.getValueType() == aten::referenceTypeOf(b.value).getValueType()) {
-      results.emplace_back(emit("where.self", {holds, a, b}, type));
-    } else {
-      refuse("torch.cond is not supported with branches whose results differ in shape");
-      return {};
-    }
-  }
+GraphImporter::Items GraphImporter::inlineInstance(Json argument, ArrayRef<Item> operands) {
+  Program::Meanings outer = program.getMeanings();
+  Items results = inlineGraph(argument, operands);
+  program.setMeanings(std::move(outer));
   return results;
 }
 
-GraphImporter::Items GraphImporter::inlineBranch(Value taken, Json graph, const Items &operands) {
-  if (branchTaken)
-    taken = emit("logical_and.default", {branchTaken, taken}, denseType({}, DType::Bool));
-  SaveAndRestore enter(branchTaken, taken);
-  mlir::Block *body = builder.getBlock();
-  mlir::Operation *before = body->empty() ? nullptr : &body->back();
-  Items results = inlineGraph(graph, operands);
+/// `run_decompositions` wraps a custom operator that writes to its arguments. The wrapper gives the
+/// operator copies, and returns them after its results. Version 2 copies the bases of the
+/// arguments, and says what view of one each argument is.
+void GraphImporter::importFunctionalized(Json node, bool hasBases) {
+  origin.op = node["inputs"].at(0)["arg"]["as_operator"].string();
+  origin.op.consume_front("torch.ops.");
+  setOrigin(origin);
+  const aten::Operator *op = aten::lookupOperator(rowName(origin.op));
+  if (!op || !knowsTarget(origin.op))
+    return refuseOperator();
+  StringMap<Item> given;
+  for (Json input : node["inputs"].elements())
+    if (!input["arg"]["as_operator"] &&
+        !(given[input["name"].string()] = readItem(input["arg"])).isValid())
+      return;
 
-  ViewOrigins origins(function);
-  for (const Item &operand : operands)
-    if (operand.kind == Item::Tensor && origins.isWrittenAfter(operand.value, before))
-      refuse("torch.cond is not supported with a branch that writes to its operands");
-  return results;
-}
-
-/// `scan`, and `map`, which is a scan that carries nothing.
-GraphImporter::Items GraphImporter::unroll(Json body, Items carried, const Items &sliced,
-                                           const Items &extra) {
-  constexpr int64_t maxSteps = 1024;
-  auto isSliceable = [](const Item &item) {
-    return item.kind == Item::Tensor && aten::referenceTypeOf(item.value).getRank() > 0;
+  Items copies;
+  std::function<Item(Item)> copyOf = [&](Item item) {
+    for (Item &element : item.elements)
+      element = copyOf(element);
+    if (item.kind != Item::List)
+      item = copies.emplace_back(item.kind == Item::Tensor ? clone(item.value) : item);
+    return item;
   };
-  if (!Item(sliced).isValid())
-    return {};
-  std::optional<int64_t> steps;
-  if (!sliced.empty() && all_of(sliced, isSliceable))
-    steps = aten::referenceTypeOf(sliced[0].value).getShape()[0].constant();
-  if (!steps || *steps < 1 || *steps > maxSteps) {
-    refuse(operatorName() + " is supported only over a static number of steps, from 1 to " +
-           Twine(maxSteps));
-    return {};
+  if (hasBases)
+    copyOf(Item(given.lookup("_all_bases").elements));
+  Arguments arguments;
+  for (const aten::Parameter &parameter : op->schema.arguments) {
+    if (parameter.written && hasBases)
+      arguments.push_back({parameter.name, rebuildView(given, copies, "_" + parameter.name.str())});
+    else if (auto found = given.find(parameter.name); found != given.end())
+      arguments.push_back(
+          {parameter.name, parameter.written ? copyOf(found->second) : found->second});
   }
+  auto names = resultsOf(node);
+  if (names.size() < copies.size() ||
+      !all_of(arguments, [](const NamedItem &argument) { return argument.item.isValid(); }))
+    return reportDamage("the wrapper of " + operatorName() + " does not match its schema");
+  importOperator(node, op->name(), arguments, copies.size());
+  for (auto [name, copy] : zip(ArrayRef(names).take_back(copies.size()), copies))
+    if (!name.second.empty())
+      define(name.second, copy);
+}
 
-  std::vector<Items> columns;
-  for (int64_t step = 0; step < *steps; ++step) {
-    Items operands = carried;
-    for (const Item &item : sliced) {
-      aten::TensorType type = aten::referenceTypeOf(item.value);
-      auto row = aten::TensorType::get(context, type.getShape().drop_front(), type.getElementType(),
-                                       type.getStrides().drop_front(),
-                                       type.getOffset() + step * type.getStrides()[0]);
-      operands.emplace_back(emit("select.int", {item, integer(0), integer(step)}, row));
-    }
-    append_range(operands, extra);
-    Items results = inlineGraph(body, operands);
-    if (results.size() < carried.size() || !Item(results).isValid())
-      return {};
-    std::copy_n(results.begin(), carried.size(), carried.begin());
-    columns.resize(results.size() - carried.size());
-    for (auto [column, result] : zip(columns, drop_begin(results, carried.size())))
-      column.push_back(result);
+Item GraphImporter::rebuildView(const StringMap<Item> &given, const Items &bases,
+                                std::string prefix) {
+  auto field = [&](StringRef name) { return given.lookup(prefix + "_" + name.str()); };
+  auto has = [&](StringRef name) {
+    return field(name).literal && field(name).asArgument().isInt();
+  };
+  auto number = [&](StringRef name) { return field(name).asArgument().expr(); };
+  auto numbers = [&](StringRef name) {
+    return map_to_vector<4>(field(name).elements, [](const Item &item) {
+      return item.literal ? item.asArgument().expr() : 0;
+    });
+  };
+  if (has("length")) {
+    Items list;
+    for (int64_t index = 0; index < number("length").offset() && Item(list).isValid(); ++index)
+      list.push_back(rebuildView(given, bases, prefix + "_" + itostr(index)));
+    return list;
   }
+  if (!has("base_index"))
+    return field(given.contains(prefix + "_length") ? "length" : "base_index");
+  auto index = static_cast<size_t>(number("base_index").offset());
+  if (index >= bases.size() || bases[index].kind != Item::Tensor)
+    return {};
 
-  for (Items &column : columns) {
-    if (column[0].kind != Item::Tensor) {
-      carried.push_back(column[0]);
-      continue;
-    }
-    aten::TensorType row = aten::referenceTypeOf(column[0].value);
-    sym::Shape shape = {*steps};
-    append_range(shape, row.getShape());
-    carried.emplace_back(emit("stack.default", {Item(column)}, denseType(shape, row.getDType())));
-  }
-  return carried;
+  const Item &base = bases[index];
+  aten::TensorType whole = aten::referenceTypeOf(base.value);
+  auto typeOf = [&](ArrayRef<sym::Expr> shape, ArrayRef<sym::Expr> strides, sym::Expr offset) {
+    return aten::TensorType::get(context, shape, whole.getElementType(), strides, offset);
+  };
+  if (has("storage_offset"))
+    return emit("as_strided.default",
+                {base, field("size"), field("stride"), field("storage_offset")},
+                typeOf(numbers("size"), numbers("stride"), number("storage_offset")));
+  if (!has("slice_dim"))
+    return base;
+  auto axis = static_cast<size_t>(number("slice_dim").offset());
+  sym::Shape shape(whole.getShape());
+  if (axis >= shape.size() || !has("slice_start") || !has("slice_end"))
+    return {};
+  shape[axis] = number("slice_end") - number("slice_start");
+  return emit("slice.Tensor", {base, field("slice_dim"), field("slice_start"), field("slice_end")},
+              typeOf(shape, whole.getStrides(),
+                     whole.getOffset() + number("slice_start") * whole.getStrides()[axis]));
 }
 
 } // namespace ingot::archive

@@ -37,7 +37,7 @@ SmallVector<std::pair<StringRef, StringRef>> GraphImporter::resultsOf(Json node)
 void GraphImporter::defineResults(Json node, ArrayRef<Item> results) {
   for (auto [result, item] : zip(resultsOf(node), results))
     if (!result.second.empty())
-      define(result.second, item);
+      define(result.second, reconcile(result.second, item));
 }
 
 Item GraphImporter::readItem(Json argument) {
@@ -70,7 +70,8 @@ Item GraphImporter::readElement(StringRef tag, Json payload) {
     return builder.getUnitAttr();
   if (tag == "as_int" && payload.integer())
     return integer(*payload.integer());
-  if (tag == "as_float" && payload.real())
+  // An assertion may compare a size with a bound that is past 64 bits.
+  if ((tag == "as_float" || (tag == "as_int" && isArithmetic(origin.op))) && payload.real())
     return builder.getF64FloatAttr(*payload.real());
   if (tag == "as_bool" && payload.boolean())
     return builder.getBoolAttr(*payload.boolean());
@@ -121,7 +122,8 @@ aten::TensorType GraphImporter::readType(StringRef name) {
     if (!value) {
       StringRef text = size["as_expr"]["expr_str"].string();
       if (text.contains("Symbol('u") || text.contains("Symbol('z"))
-        refuse(operatorName() + " gives a size that depends on data, which is not supported");
+        refuse(operatorName() +
+               " gives a size that depends on data in a way that is not supported");
       else
         refuse(operatorName() + " gives the size " + text +
                ", which cannot be computed exactly from the sizes of the inputs");

@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Selection.h"
 
 namespace ingot::decompose {
 namespace {
@@ -56,6 +57,8 @@ public:
         combiner);
   }
 
+  int64_t lastOfBlock() const { return start + std::ssize(block) - 1; }
+
   Shape shape;
 
 private:
@@ -72,12 +75,38 @@ private:
   Shape block;
 };
 
+/// Puts in each mask's place one index tensor for each of its axes.
+Tensors withoutMasks(const Tensors &list, llvm::function_ref<Tensors(Tensor)> indicesOf) {
+  Tensors indices;
+  for (Tensor index : list)
+    llvm::append_range(indices, isMask(index) ? indicesOf(index.to(DType::Bool)) : Tensors{index});
+  return indices;
+}
+
+/// The selection as it would be if each mask had one true element.
+Selection withOneTrue(Call &c) {
+  auto first = [&](Tensor mask) { return Tensors(mask.rank(), c.full({1}, DType::I64, 0)); };
+  return Selection(c.tensor(0), withoutMasks(c.tensors("indices"), first));
+}
+
+/// The selection, where each mask has `count` true elements.
+Selection withTrue(Call &c, Expr count) {
+  auto found = [&](Tensor mask) { return indicesOfTrue(mask, count); };
+  return Selection(c.tensor(0), withoutMasks(c.tensors("indices"), found));
+}
+
+bool hasScalarMask(const Tensors &indices) {
+  return llvm::any_of(indices, [](Tensor index) { return isMask(index) && index.rank() == 0; });
+}
+
 Tensor index(Call &c) {
   Tensor x = c.tensor(0);
   Tensors indices = c.tensors("indices");
-  if (llvm::any_of(indices, isMask))
-    return c.refuse("with a boolean mask, where the result's size depends on the data");
-  return Selection(x, indices).read(x);
+  if (llvm::none_of(indices, isMask))
+    return Selection(x, indices).read(x);
+  if (hasScalarMask(indices))
+    return c.refuse("with a mask of rank 0");
+  return withTrue(c, c.shape()[withOneTrue(c).lastOfBlock()]).read(x);
 }
 
 /// For each true element, how many come before it in row-major order; 0 for the others.
@@ -101,7 +130,12 @@ Tensor putUnderMask(Tensor x, int64_t first, Tensor mask, Tensor values, bool ac
     shape.insert(shape.begin() + first, mask.rank(), 1);
     values = values.reshape(shape);
   } else {
-    values = selectAlong(values, first, ranksOfTrue(mask));
+    // A dynamic number of values may turn out to be 1, which broadcasts, or 0.
+    Expr count = values.size(first);
+    Tensor trues = sumAll(mask.to(DType::I64)), given = sizeLike(trues, count);
+    require(eq(trues, given) | eq(given, 1), "the mask does not select one element for each value");
+    values = padAlong(values, first, max(count, 1), [](Expr i) { return i; }, 0);
+    values = selectAlong(values, first, minimum(ranksOfTrue(mask), maximum(given - 1, 0)));
   }
   mask = mask.view(x.shape(), [&](Sizes at) { return Shape(at.slice(first, mask.rank())); });
   return where(mask, accumulate ? add(x, values) : values, x);
@@ -111,12 +145,20 @@ Tensor indexPut(Call &c) {
   Tensor x = c.tensor(0), values = c.tensor("values");
   Tensors indices = c.tensors("indices");
   bool accumulate = c.flag("accumulate");
-  if (auto *mask = llvm::find_if(indices, isMask); mask != indices.end()) {
-    if (llvm::count_if(indices, [](Tensor index) { return bool(index); }) > 1)
-      return c.refuse("with a boolean mask beside another index tensor");
-    return putUnderMask(x, mask - indices.begin(), mask->to(DType::Bool), values, accumulate);
+  auto *mask = llvm::find_if(indices, isMask);
+  Expr count = 1;
+  if (mask != indices.end()) {
+    if (llvm::count_if(indices, [](Tensor index) { return bool(index); }) == 1)
+      return putUnderMask(x, mask - indices.begin(), mask->to(DType::Bool), values, accumulate);
+    if (hasScalarMask(indices))
+      return c.refuse("with a mask of rank 0 beside another index tensor");
+    // The other indices say how many elements the mask must select.
+    Selection rest = withOneTrue(c);
+    count = rest.shape[rest.lastOfBlock()];
+    if (count == 1)
+      return c.refuse("with a mask beside nothing but other masks and single indices");
   }
-  Selection selection(x, indices);
+  Selection selection = withTrue(c, count);
   values = withoutLeadingOnes(values, selection.shape.size());
   return accumulate ? selection.write(widen(x), values, Combiner::Sum)
                     : selection.write(x, values, {});
@@ -148,6 +190,12 @@ Tensor maskedScatter(Call &c) {
   Tensor source = flatten(c.tensor("source")), mask = c.as("mask", DType::Bool).expand(c.shape());
   if (isEmpty(source))
     return c.tensor(0).expand(c.shape());
+  // Elements that the mask leaves alone read the first, so a dynamic source needs one.
+  if (source.size(0).range().min == 0) {
+    require(~mask | (sizeLike(c.range(1), source.size(0)) > 0),
+            "masked_scatter: the source is empty");
+    source = padAlong(source, 0, max(source.size(0), 1), [](Expr i) { return i; }, 0);
+  }
   return where(mask, selectAlong(source, 0, ranksOfTrue(mask)), c.tensor(0));
 }
 

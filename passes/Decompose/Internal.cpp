@@ -1,6 +1,7 @@
-// The importer's own calls for sizes, branches and loops, each of which is one prim operation.
+// The importer's own calls for sizes, branches and loops.
 
 #include "Lowering.h"
+#include "Selection.h"
 
 #include "ingot/Dialect/Prim/Control.h"
 
@@ -16,6 +17,20 @@ ExprAttr optionalExpr(Call &c, Key key) {
 Tensors size(Call &c) {
   SizeOp::create(builderOf(c), c.tensor("value").value(), c.expr("symbol"),
                  optionalExpr(c, "bound"));
+  return {};
+}
+
+Tensors sliceLength(Call &c) {
+  Tensor size = c.tensor("size"), step = c.tensor("step");
+  auto position = [&](Key key) {
+    Tensor given = c.as(key, DType::I64);
+    return minimum(maximum(where(given < 0, given + size, given), 0), size);
+  };
+  Tensor span = c.has("end") ? position("end") : size;
+  if (c.has("start"))
+    span = span - position("start");
+  defineSize(where(span > 0, (span - 1) / step + 1, 0), c.expr("length"),
+             ceilDiv(c.expr("size"), c.expr("step")));
   return {};
 }
 
@@ -38,6 +53,7 @@ Tensors loop(Call &c) { return callWith<LoopOp>(c, c.string("body"), optionalExp
 
 const Lowering kLowerings[] = {
     {"ingot::size", size},
+    {"ingot::slice_length", sliceLength},
     {"ingot::if", branch},
     {"ingot::loop", loop},
 };

@@ -2,6 +2,7 @@
 
 #include "Formulas.h"
 #include "Lowering.h"
+#include "Selection.h"
 
 namespace ingot::decompose {
 namespace {
@@ -87,8 +88,13 @@ Tensor repeat(Call &c) {
 /// Position i of the result holds the number of runs that end at or before i.
 Tensor runIndices(Call &c, Tensor lengths, Expr total) {
   Tensor ends = scan(Combiner::Sum, lengths.to(DType::I64), 0);
-  Tensor fits = (lengths >= 0) & eq(ends.select(0, ends.size(0) - 1), sizeLike(ends, total));
-  require(fits, "repeat_interleave: the repeats are negative or do not add up to output_size");
+  require(lengths >= 0, "repeat_interleave: a repeat is negative");
+  Tensor sum = sumAll(lengths.to(DType::I64));
+  if (c.has("output_size"))
+    require(eq(sum, sizeLike(sum, total)),
+            "repeat_interleave: the repeats do not add up to output_size");
+  else
+    defineSize(sum, total, std::nullopt);
   Tensor marks =
       scatterAlong(c.full({total + 1}, DType::I64, 0), 0, ends, fullLike(ends, 1), Combiner::Sum);
   return scan(Combiner::Sum, marks, 0).slice(0, 0, total);

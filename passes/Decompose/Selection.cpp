@@ -6,7 +6,6 @@
 #include "Formulas.h"
 #include "Lowering.h"
 
-#include "ingot/Dialect/Aten/Steering.h"
 #include "ingot/Dialect/Prim/Control.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -22,7 +21,7 @@ bool isNewSymbol(const sym::Atom &symbol, mlir::ModuleOp module) {
                       : mlir::isa<IfOp>(op) && llvm::any_of(op->getResults(), hasIt);
     return found ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
   };
-  return aten::dependsOnData(&symbol) && !module.walk(defines).wasInterrupted();
+  return dependsOnData(symbol.self) && !module.walk(defines).wasInterrupted();
 }
 
 /// The places of the true elements of a vector. One more place holds the vector's length.

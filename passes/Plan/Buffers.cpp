@@ -17,16 +17,20 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
     } else if (!isa<prim::ViewOp>(op)) {
       for (Value operand : op.getOperands()) {
         size_t &last = lastUse[lookThroughReshapes(operand)];
-        last = std::max(last, isa<kernel::CallOp, prim::ExternOp>(op) ? time : kAtExit);
+        last = std::max(last, isa<kernel::CallOp>(op) || prim::isOpaque(&op) ? time : kAtExit);
       }
     }
   }
   for (auto [time, op] : llvm::enumerate(body)) {
-    auto updates = op.getAttrOfType<DenseI64ArrayAttr>("updates");
-    if (!updates)
+    SmallVector<int64_t> updates;
+    if (auto listed = op.getAttrOfType<DenseI64ArrayAttr>("updates"))
+      updates.assign(listed.asArrayRef());
+    else if (auto loop = dyn_cast<prim::LoopOp>(op))
+      updates = prim::updatesOf(loop);
+    else
       continue;
     auto inputs = llvm::map_to_vector(op.getOperands(), lookThroughReshapes);
-    for (auto [result, input] : llvm::zip(op.getResults(), updates.asArrayRef()))
+    for (auto [result, input] : llvm::zip(op.getResults(), updates))
       if (input >= 0 && lastUse[inputs[input]] == time && llvm::count(inputs, inputs[input]) == 1)
         successor[inputs[input]] = result;
   }
@@ -41,7 +45,7 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
         homes[link] = write.getTarget();
   }
   for (auto [time, op] : llvm::enumerate(body))
-    if (isa<kernel::CallOp, prim::ExternOp, prim::EmptyOp>(op))
+    if (isa<kernel::CallOp, prim::EmptyOp>(op) || prim::isOpaque(&op))
       for (Value result : op.getResults())
         if (!homes.contains(result))
           place(result, time);

@@ -1,3 +1,3 @@
-ingot_library(IngotPlanPasses SOURCES Buffers.cpp PlanLaunches.cpp PlanMemory.cpp
+ingot_library(IngotPlanPasses SOURCES Buffers.cpp PlanLaunches.cpp PlanMemory.cpp Steering.cpp
   DEPENDS IngotPlan IngotKernel IngotTargetCUDA)
 ingot_tablegen(IngotPlanPasses ingot/Passes/Plan.td Plan.h.inc "-gen-pass-decls -name Plan")

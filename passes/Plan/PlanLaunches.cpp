@@ -1,4 +1,5 @@
 #include "Buffers.h"
+#include "Steering.h"
 
 #include "ingot/Dialect/Plan/External.h"
 #include "ingot/Passes/Plan.h"
@@ -17,32 +18,103 @@ namespace ingot {
 
 namespace {
 
-Expr bytesOf(Value tensor) {
-  return typeOf(tensor).getNumElements() * byteSize(prim::dtypeOf(tensor));
-}
+Expr bytesOf(prim::TensorType type) { return type.getNumElements() * byteSize(type.getDType()); }
+Expr bytesOf(Value tensor) { return bytesOf(typeOf(tensor)); }
 
-class EntryBuilder {
+/// What an entry point and the functions that it calls share.
+struct Entry {
+  const SymbolTable &symbols;
+  ImplicitLocOpBuilder builder;
+  EntryFlow flow;
+  DenseMap<Operation *, std::vector<cuda::KernelSource>> sources{};
+};
+
+/// Plans one function: an entry point, or in its caller's place a branch or the body of a loop.
+class FunctionPlanner {
 public:
-  EntryBuilder(func::FuncOp function, const SymbolTable &symbols)
-      : function(function), symbols(symbols), assignment(function.front()),
-        target(Target::of(function)), b(function.getLoc(), function) {}
+  FunctionPlanner(func::FuncOp function, Entry &entry)
+      : function(function), entry(entry), assignment(function.front()),
+        target(Target::of(function)), b(entry.builder), steering(function, entry.flow, b) {}
 
-  void build() {
-    auto entry = plan::EntryOp::create(b, function.getSymName(),
-                                       function->getAttrOfType<ArrayAttr>("ingot.guards"),
-                                       function->getAttrOfType<StringAttr>("ingot.calling"));
-    b.setInsertionPointToEnd(entry.getBody());
+  void planEntry() {
+    auto op = plan::EntryOp::create(b, function.getSymName(), steering.takeGuards(),
+                                    function->getAttrOfType<StringAttr>("ingot.calling"));
+    b.setInsertionPointToEnd(op.getBody());
     declareSignature();
+    // The caller cannot know how much memory these need, so they are computed in the workspace.
+    SmallVector<size_t> sizedByData;
+    for (auto [index, result] : llvm::enumerate(results())) {
+      if (!steering.isUndecided(typeOf(result)))
+        continue;
+      sizedByData.push_back(index);
+      outputs[index] = plan::AllocOp::create(b, bytesOf(result));
+    }
+    planBody();
+    for (const size_t index : sizedByData)
+      plan::DeliverOp::create(b, outputs[index], index);
+  }
+
+private:
+  ValueRange results() { return function.front().getTerminator()->getOperands(); }
+
+  void planBody() {
     for (Operation &op : function.front()) {
+      b.setLoc(op.getLoc());
       if (auto call = dyn_cast<kernel::CallOp>(op))
         launch(call);
       else if (auto external = dyn_cast<prim::ExternOp>(op))
         plan::createExtern(b, external, prepareBuffers(external, external.getUpdates()));
+      else if (auto size = dyn_cast<prim::SizeOp>(op))
+        steering.fetch(size, bufferOf(size.getValue()));
+      else if (auto branch = dyn_cast<prim::IfOp>(op))
+        planBranch(branch);
+      else if (auto loop = dyn_cast<prim::LoopOp>(op))
+        planLoop(loop);
     }
     deliverResults();
   }
 
-private:
+  void planCall(StringRef name, ArrayRef<Value> arguments, ArrayRef<Value> places) {
+    auto callee = entry.symbols.lookup<func::FuncOp>(name);
+    FunctionPlanner inner(callee, entry);
+    inner.buffers.insert_range(llvm::map_range(callee.getArguments(), [&](BlockArgument argument) {
+      return std::pair<Value, Value>(argument, arguments[argument.getArgNumber()]);
+    }));
+    inner.outputs.assign(places);
+    inner.steering.checkGuards();
+    inner.planBody();
+  }
+
+  SmallVector<Value> buffersOf(ValueRange tensors) {
+    return llvm::map_to_vector(tensors, [&](Value tensor) { return bufferOf(tensor); });
+  }
+
+  void planBranch(prim::IfOp branch) {
+    const SmallVector<Value> inputs = buffersOf(branch.getInputs());
+    const SmallVector<Value> places = buffersOf(branch.getResults());
+    auto planSide = [&](StringRef name) {
+      // A result that takes its size from the branch has no place until that size is assigned.
+      ArrayRef<Type> types = entry.symbols.lookup<func::FuncOp>(name).getResultTypes();
+      SmallVector<Value> own = places;
+      for (auto [place, result, type] : llvm::zip(own, branch.getResults(), types))
+        if (type != result.getType())
+          place = plan::AllocOp::create(b, bytesOf(cast<prim::TensorType>(type)));
+      planCall(name, inputs, own);
+      steering.assign(branch, types);
+      for (auto [from, to, result] : llvm::zip(own, places, branch.getResults()))
+        copy(from, to, result);
+    };
+    steering.branch(
+        branch, branch.getHolds() ? Value() : inputs.back(), [&] { planSide(branch.getOnTrue()); },
+        [&] { planSide(branch.getOnFalse()); });
+  }
+
+  void planLoop(prim::LoopOp loop) {
+    const SmallVector<Value> arguments = prepareBuffers(loop, prim::updatesOf(loop));
+    steering.loop(loop, loop.getCount() ? Value() : arguments[0],
+                  [&] { planCall(loop.getBody(), arguments, {}); });
+  }
+
   void declareSignature() {
     for (BlockArgument argument : function.getArguments()) {
       unsigned index = argument.getArgNumber();
@@ -85,7 +157,7 @@ private:
   /// Those of the operands, and then of the results that update none.
   SmallVector<Value> prepareBuffers(Operation *call, ArrayRef<int64_t> updates) {
     b.setLoc(call->getLoc());
-    auto arguments = llvm::map_to_vector(call->getOperands(), [&](Value v) { return bufferOf(v); });
+    SmallVector<Value> arguments = buffersOf(call->getOperands());
     for (auto [result, input] : llvm::zip(call->getResults(), updates)) {
       Value buffer = bufferOf(result);
       if (input < 0)
@@ -101,7 +173,7 @@ private:
     if (call.getFaults())
       arguments.push_back(plan::FaultOp::create(b));
 
-    auto kernel = symbols.lookup<kernel::FuncOp>(call.getCallee());
+    auto kernel = entry.symbols.lookup<kernel::FuncOp>(call.getCallee());
     Operation *loop = kernel::getMainLoop(kernel);
     if (auto gemm = dyn_cast<kernel::GemmOp>(loop); gemm && !target.isGpu())
       return launchCpuGemm(call, kernel, gemm, arguments);
@@ -112,7 +184,7 @@ private:
     if (!target.isGpu())
       return create(arguments, splitTasks(cast<kernel::ParallelOp>(loop)), nullptr);
 
-    auto [known, isNew] = sources.try_emplace(kernel);
+    auto [known, isNew] = entry.sources.try_emplace(kernel);
     if (isNew)
       known->second = selectCandidates(kernel);
     for (auto [index, source] : llvm::enumerate(known->second)) {
@@ -177,8 +249,7 @@ private:
 
   void deliverResults() {
     b.setLoc(b.getUnknownLoc());
-    for (auto [result, output] :
-         llvm::zip(function.front().getTerminator()->getOperands(), outputs))
+    for (auto [result, output] : llvm::zip(results(), outputs))
       copy(bufferOf(result), output, result);
 
     // All writes happen at once, so a source that another write overwrites is set aside first.
@@ -200,22 +271,26 @@ private:
   }
 
   func::FuncOp function;
-  const SymbolTable &symbols;
+  Entry &entry;
   BufferAssignment assignment;
   Target target;
-  ImplicitLocOpBuilder b;
+  ImplicitLocOpBuilder &b;
+  Steering steering;
   DenseMap<Value, Value> buffers;
   SmallVector<Value> outputs;
-  DenseMap<Operation *, std::vector<cuda::KernelSource>> sources;
 };
 
 struct PlanLaunches : impl::PlanLaunchesBase<PlanLaunches> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    for (auto function : llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
-      EntryBuilder(function, symbols).build();
-      symbols.erase(function);
+    const auto functions = llvm::to_vector(getOperation().getOps<func::FuncOp>());
+    for (func::FuncOp function : functions) {
+      Entry entry{symbols, {function.getLoc(), function}};
+      if (function.isPublic())
+        FunctionPlanner(function, entry).planEntry();
     }
+    for (func::FuncOp function : functions)
+      symbols.erase(function);
   }
 };
 

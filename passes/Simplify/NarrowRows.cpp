@@ -1,6 +1,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Passes/Simplify.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -102,6 +103,9 @@ private:
         demand = selectionOf(view);
       if (!demand || (common && common != demand) ||
           (isa<MatmulOp>(user) && use.getOperandNumber() == 1))
+        return std::nullopt;
+      // Such a size may have no value yet where `op` is.
+      if (dependsOnData(demand->count) || dependsOnData(demand->chosen))
         return std::nullopt;
       common = demand;
     }

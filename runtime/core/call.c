@@ -63,9 +63,13 @@ static ingot_status solve_sizes(IngotCall *call, int64_t *sizes, size_t count) {
   call->symbols = sizes;
   call->output_sizes = sizes + call->entry->num_symbols;
   INGOT_TRY(call->entry->sizes(call));
+  // Where sizes depend on data, that is the workspace at their bounds, which may be very loose.
+  const bool staged = call->entry->control;
+  if (staged && (call->workspace_bytes < 0 || call->workspace_bytes > (int64_t)1 << 30))
+    call->workspace_bytes = 0;
   bool valid = call->workspace_bytes >= 0;
   for (size_t i = call->entry->num_symbols; i < count; ++i)
-    valid &= sizes[i] >= 0;
+    valid &= sizes[i] >= (staged ? -1 : 0);
   if (!valid)
     return ingot_fail(call->error, INGOT_INVALID_ARGUMENT,
                       "these input shapes give a tensor a negative size, or one past 63 bits");
@@ -108,6 +112,25 @@ static ingot_status check_placement(const ingot_model *model, IngotArgument argu
   return ingot_check_memory(argument, ingot_library.backend->tensor_alignment, data, bytes, error);
 }
 
+static ingot_status check_output(const ingot_context *context, IngotArgument output,
+                                 const int64_t *shape, char **data, int64_t *bytes,
+                                 ingot_error *error) {
+  // The data of an output that was lent to the caller last time still points into the workspace.
+  const uintptr_t given = (uintptr_t)output.tensor->data;
+  if ((output.info->flags & INGOT_TENSOR_SIZED_BY_DATA) &&
+      (!given || given - (uintptr_t)context->workspace < (uintptr_t)context->workspace_bytes)) {
+    *data = NULL;
+    *bytes = 0;
+    if (output.tensor->ndim == output.info->ndim && output.tensor->shape)
+      return INGOT_OK;
+  }
+  const ingot_status status = ingot_check_type(output, shape, error);
+  if (status != INGOT_OK && (output.info->flags & INGOT_TENSOR_SIZED_BY_DATA))
+    ingot_append(error, " (a run changes this output's shape, so restore it before the next)");
+  INGOT_TRY(status);
+  return check_placement(context->model, output, data, bytes, error);
+}
+
 ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLTensor *inputs,
                             size_t num_inputs, DLTensor *outputs, size_t num_outputs, void *stream,
                             ingot_error *error) {
@@ -128,8 +151,8 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   const int64_t *shape = call.output_sizes;
   for (size_t i = 0; i < num_outputs; ++i) {
     const IngotArgument output = {"output", info->outputs[i], &outputs[i]};
-    INGOT_TRY(ingot_check_type(output, shape, error));
-    INGOT_TRY(check_placement(model, output, &data[num_inputs + i], &bytes[num_inputs + i], error));
+    INGOT_TRY(
+        check_output(context, output, shape, &data[num_inputs + i], &bytes[num_inputs + i], error));
     shape += output.info->ndim;
   }
   INGOT_TRY(ingot_check_overlap(info, data, bytes, error));
@@ -139,7 +162,11 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   call.weights = model->weights;
   call.coordinates = model->mesh ? model->mesh->coordinates : NULL;
   call.state = context->state;
-  return ingot_library.backend->run(context, &call, stream);
+  call.context = context;
+  call.stream = stream;
+  call.outputs = outputs;
+  return call.entry->control ? call.entry->control(&call)
+                             : ingot_library.backend->run(context, &call, stream);
 }
 
 static ingot_status find_state(const char *name, size_t *index, ingot_error *error) {

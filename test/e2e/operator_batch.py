@@ -14,8 +14,12 @@ from harness import Checker
 from oracle import Call
 
 
-def _types(outputs: Any) -> list[tuple[torch.dtype, str]]:
-    return [(tensor.dtype, str(list(tensor.shape))) for tensor in tensors_in(outputs)]
+def _predicts(traced: torch.Tensor, eager: torch.Tensor) -> bool:
+    """A size that depends on data is symbolic, and predicts any."""
+    return (traced.dtype, traced.ndim) == (eager.dtype, eager.ndim) and all(
+        isinstance(size, torch.SymInt) or size == actual
+        for size, actual in zip(traced.shape, eager.shape, strict=True)
+    )
 
 
 def traces_as_it_runs(function: Callable[..., Any], call: Call) -> bool:
@@ -27,7 +31,8 @@ def traces_as_it_runs(function: Callable[..., Any], call: Call) -> bool:
             eager = function(*args, **kwargs)
             with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
                 args, kwargs = pytree.tree_map_only(torch.Tensor, mode.from_tensor, arguments)
-                return _types(function(*args, **kwargs)) == _types(eager)
+                traced = tensors_in(function(*args, **kwargs))
+                return all(_predicts(*pair) for pair in zip(traced, tensors_in(eager), strict=True))
     except Exception:
         return False
 

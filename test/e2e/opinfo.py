@@ -7,6 +7,7 @@ holds the compiler to.
 """
 
 import argparse
+import contextlib
 import enum
 import functools
 import multiprocessing
@@ -14,10 +15,11 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +29,7 @@ import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench.accuracy import tensors_in
 from bench.toolchain import compiler_path
@@ -70,9 +73,32 @@ class Result:
     detail: str = ""
 
 
-def _specified_part(entry: Any, *args: Any, **kwargs: Any) -> Any:
+class _NoticesDraws(TorchDispatchMode):
+    """Afterwards, `drew` says whether an operator under it drew random numbers."""
+
+    drew = False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        before = torch.get_rng_state()
+        result = op(*args, **(kwargs or {}))
+        self.drew |= not torch.equal(before, torch.get_rng_state())
+        return result
+
+
+def _is_random(entry: Any, call: Call) -> bool:
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, dict(call.kwargs)))
+    with _NoticesDraws() as mode, contextlib.suppress(Exception):
+        entry(*args, **kwargs)
+    return mode.drew
+
+
+def _specified_part(entry: Any, is_random: bool, *args: Any, **kwargs: Any) -> Any:
     """Calls the entry, and drops what PyTorch leaves unspecified."""
     result = entry(*args, **kwargs)
+    if is_random:  # Its type, and where it is NaN. test_random.py compares distributions.
+        return [x.isnan().to(x.dtype) for x in tensors_in(result)]
+    if entry.name in ("resize_", "resize_as_"):
+        return result.flatten()[: args[0].numel()], torch.zeros_like(result)
     if "empty" in entry.name:
         return torch.zeros_like(result, memory_format=torch.contiguous_format)
     if entry.name == "topk":
@@ -85,6 +111,10 @@ def _specified_part(entry: Any, *args: Any, **kwargs: Any) -> Any:
     if entry.name == "argsort" and not kwargs.get("stable"):
         return args[0].gather(kwargs.get("dim", -1), result)
     return pytree.tree_leaves(result)
+
+
+def _function(entry: Any, call: Call) -> Callable[..., Any]:
+    return functools.partial(_specified_part, entry, _is_random(entry, call))
 
 
 def _samples(entry: Any, dtype: torch.dtype) -> dict[int, Call]:
@@ -107,7 +137,7 @@ def _samples(entry: Any, dtype: torch.dtype) -> dict[int, Call]:
 def _try(check: Checker, entry: Any, samples: dict[int, Call]) -> Result:
     batch = Batch()
     for index, call in samples.items():
-        batch.add(f"sample {index}", functools.partial(_specified_part, entry), call)
+        batch.add(f"sample {index}", _function(entry, call), call)
     program = batch.program()
     try:
         archive = check.export(program, *batch.inputs)
@@ -135,11 +165,11 @@ def judge(check: Checker, name: str, dtype: str) -> Result:
         samples = _samples(entry, getattr(torch, dtype))
         if not samples:
             return Result(Verdict.NO_SAMPLES)
-        function = functools.partial(_specified_part, entry)
         samples = {
             index: call
             for index, call in samples.items()
-            if (name, dtype, index) not in LEFT_OUT and traces_as_it_runs(function, call)
+            if (name, dtype, index) not in LEFT_OUT
+            and traces_as_it_runs(_function(entry, call), call)
         }
         if not samples:
             return Result(Verdict.NOT_EXPORTED)
@@ -191,6 +221,7 @@ def _write_table(table: dict[str, list[Verdict]]) -> None:
         *(row(v, text, *(column[v] for column in columns)) for v, text in meanings.items()),
         "",
         "Results that PyTorch leaves unspecified, such as the order of ties, are not compared.",
+        "A sample that draws random numbers is compared in shape, dtype and where it is NaN.",
         "These samples differ from eager and are left out of the verdicts:",
         "",
         *(f"- `{name}`, {dtype}, sample {k}: {why}." for (name, dtype, k), why in LEFT_OUT.items()),
@@ -202,33 +233,54 @@ def _write_table(table: dict[str, list[Verdict]]) -> None:
     TABLE.write_text("\n".join(lines) + "\n")
 
 
-def _judge_in_folder(name: str, dtype: str) -> Result:
+def _judge_in_folder(target: str, name: str, dtype: str) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        return judge(Checker("cpu", Path(folder)), name, dtype)
+        return judge(Checker(target, Path(folder)), name, dtype)
+
+
+class _Judge:
+    """Judges in a process of its own, which is all that a library that crashes takes with it."""
+
+    def __init__(self) -> None:
+        self._restart()
+
+    def _restart(self) -> None:
+        self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+    def __call__(self, target: str, name: str, dtype: str) -> Result:
+        try:
+            return self._worker.submit(_judge_in_folder, target, name, dtype).result()
+        except BrokenProcessPool:
+            self._restart()
+            return Result(Verdict.CRASH, "the process died")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Rewrites rows of docs/opinfo.md.")
     parser.add_argument("entries", nargs="*", metavar="ENTRY", help="default: all")
-    names = parser.parse_args().entries or list(ENTRIES)
+    parser.add_argument("--target", default="cpu", help="any but cpu only prints its verdicts")
+    parser.add_argument("-j", "--jobs", type=int, default=1, help="entries to judge at once")
+    options = parser.parse_args()
+    names = options.entries or list(ENTRIES)
     if unknown := [name for name in names if name not in ENTRIES]:
         parser.error(f"OpInfo has no entry named {', '.join(unknown)}")
     torch.set_num_threads(1)
-    table = read_table()
-    # A library that crashes takes only the worker with it.
-    new_worker = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("fork"))
-    worker, failures = new_worker(), 0
-    for name in names:
-        table[name] = []
-        for dtype in DTYPES:
-            try:
-                result = worker.submit(_judge_in_folder, name, dtype).result()
-            except BrokenProcessPool:
-                worker, result = new_worker(), Result(Verdict.CRASH, "the process died")
-            table[name].append(result.verdict)
-            failures += result.verdict in (Verdict.WRONG, Verdict.CRASH)
-            print(name, dtype, result.verdict, result.detail[:1500].strip(), flush=True)
-        _write_table(table)
+    local = threading.local()
+
+    def judge_entry(name: str) -> list[Result]:
+        if not hasattr(local, "judge"):
+            local.judge = _Judge()
+        return [local.judge(options.target, name, dtype) for dtype in DTYPES]
+
+    table, failures = read_table(), 0
+    with ThreadPoolExecutor(options.jobs) as threads:
+        for name, results in zip(names, threads.map(judge_entry, names), strict=True):
+            table[name] = [result.verdict for result in results]
+            for dtype, result in zip(DTYPES, results, strict=True):
+                failures += result.verdict in (Verdict.WRONG, Verdict.CRASH)
+                print(name, dtype, result.verdict, result.detail[:1500].strip(), flush=True)
+            if options.target == "cpu":
+                _write_table(table)
     return 1 if failures else 0
 
 

@@ -142,7 +142,9 @@ def test_graphs_that_cannot_be_read(good, edit, status, cause, tmp_path):
 
 def test_meta_weights(check):
     archive = check.export(Small().to("meta"), torch.ones(2, 4, device="meta"))
-    assert "meta device" in refusal(archive)
+    options = "-o", archive.with_name("libmodel.so"), "--target", check.target
+    assert "meta device" in run_ingot("compile", archive, *options, status=2).stderr
+    assert "plan.launch" in run_ingot("compile", archive, "--emit", "plan").stdout
     assert "first.weight" in run_ingot("inspect", archive, "--json").stdout
 
 

@@ -3,11 +3,13 @@
 #ifndef INGOT_ARCHIVE_ARCHIVE_H
 #define INGOT_ARCHIVE_ARCHIVE_H
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace ingot::archive {
 
@@ -20,8 +22,12 @@ public:
 
   llvm::StringRef getPath() const { return path; }
 
+  /// Takes each weight that these safetensors files have from them instead. Call it before import.
+  llvm::Error supplyWeights(llvm::ArrayRef<std::string> files);
+
   /// The contents of the `file` that a `prim.global` names, valid while the archive lives. They
-  /// may be unaligned, and longer than the global. Safe to call from several threads.
+  /// may be unaligned, and longer than the global. Safe to call from several threads. It is an
+  /// error only now that a weight has no values, so that a model can be lowered without them.
   llvm::Expected<llvm::StringRef> getBytes(llvm::StringRef file) const;
 
   /// The rest is for lib/Archive alone.
@@ -36,6 +42,9 @@ private:
   std::string path;
   std::unique_ptr<Contents> contents;
 };
+
+/// `paths`, with each folder replaced by the safetensors files in it.
+llvm::Expected<std::vector<std::string>> listWeightFiles(llvm::ArrayRef<std::string> paths);
 
 } // namespace ingot::archive
 

@@ -1,4 +1,4 @@
-ingot_library(IngotPlan SOURCES External.cpp Liveness.cpp Plan.cpp DEPENDS IngotPrim)
+ingot_library(IngotPlan SOURCES Control.cpp External.cpp Liveness.cpp Plan.cpp DEPENDS IngotPrim)
 ingot_tablegen(IngotPlan ingot/Dialect/Plan/PlanOps.td
   PlanDialect.h.inc "-gen-dialect-decls -dialect=plan"
   PlanDialect.cpp.inc "-gen-dialect-defs -dialect=plan"
@@ -10,3 +10,5 @@ ingot_tablegen(IngotPlan ingot/Dialect/Plan/PlanOps.td
   PlanOps.cpp.inc -gen-op-defs)
 ingot_tablegen(IngotPlan ingot/Dialect/Plan/External.td
   External.h.inc -gen-op-decls External.cpp.inc -gen-op-defs)
+ingot_tablegen(IngotPlan ingot/Dialect/Plan/Control.td
+  ControlOps.h.inc -gen-op-decls ControlOps.cpp.inc -gen-op-defs)

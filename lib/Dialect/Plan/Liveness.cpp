@@ -1,10 +1,27 @@
-#include "ingot/Dialect/Plan/Plan.h"
+#include "ingot/Dialect/Plan/Control.h"
 
 #include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
 
 namespace ingot::plan {
+
+/// What a loop's first iteration finds in a buffer, the later ones need too.
+static void extendAcrossLoops(EntryOp entry, DenseMap<Value, Lifetime> &lifetimes) {
+  DenseMap<uint64_t, int64_t> labels;
+  for (auto [index, op] : llvm::enumerate(*entry.getBody())) {
+    const auto position = static_cast<int64_t>(index);
+    if (auto label = dyn_cast<LabelOp>(op))
+      labels[label.getNumber()] = position;
+    auto jump = dyn_cast<JumpOp>(op);
+    if (!jump || !labels.contains(jump.getLabel()))
+      continue;
+    const int64_t start = labels[jump.getLabel()];
+    for (Lifetime &lifetime : llvm::make_second_range(lifetimes))
+      if (lifetime.first < start && lifetime.last > start)
+        lifetime.last = std::max(lifetime.last, position);
+  }
+}
 
 DenseMap<Value, Lifetime> computeLifetimes(EntryOp entry) {
   DenseMap<Value, Lifetime> lifetimes;
@@ -18,6 +35,7 @@ DenseMap<Value, Lifetime> computeLifetimes(EntryOp entry) {
       lifetimes.try_emplace(buffer, Lifetime{position, position}).first->second.last = position;
     }
   }
+  extendAcrossLoops(entry, lifetimes);
   return lifetimes;
 }
 

@@ -1,5 +1,6 @@
 #include "ingot/Dialect/Plan/Plan.h"
 
+#include "ingot/Dialect/Plan/Control.h"
 #include "ingot/Dialect/Plan/External.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -36,7 +37,7 @@ void PlanDialect::initialize() {
 #define GET_OP_LIST
 #include "ingot/Dialect/Plan/PlanOps.cpp.inc"
       >();
-  addOperations<ExternOp>();
+  addOperations<ExternOp, FetchOp, AssignOp, CheckOp, LabelOp, JumpOp, CountOp, DeliverOp>();
 }
 
 LogicalResult GridAttr::verify(function_ref<InFlightDiagnostic()> emitError,
@@ -135,7 +136,7 @@ LogicalResult EntryOp::verifyRegions() {
     if (op.getDialect() != (*this)->getDialect())
       return op.emitOpError("is not allowed in a plan");
   if (failed(verifyIndices<InputOp>(*this)) || failed(verifyIndices<OutputOp>(*this)) ||
-      failed(verifyAlternatives(*this)))
+      failed(verifyAlternatives(*this)) || failed(verifyControl(*this)))
     return failure();
   return verifySlicesApart(*this);
 }

@@ -2,7 +2,7 @@
 
 #include "External.h"
 #include "Launches.h"
-#include "Printers.h"
+#include "Stages.h"
 
 #include "ingot/Support/Encoding.h"
 #include "ingot/Support/Error.h"
@@ -42,14 +42,23 @@ public:
         workspace(entry), launches(library, entry), numInputs(plan::getInputs(entry).size()) {}
 
   void print(raw_ostream &os) {
-    for (Operation &op : *entry.getBody())
+    for (Operation &op : *entry.getBody()) {
+      if (plan::isControl(&op))
+        endStage(&op);
       llvm::TypeSwitch<Operation *>(&op)
           .Case<plan::LaunchOp, plan::GemmOp, plan::CopyOp, plan::ExternOp>([&](auto work) {
             statements += launches.markFor(work);
             print(work);
           });
-    for (auto [index, symbol] : llvm::enumerate(symbolsOf(entry)))
-      os << formatv("  const int64_t {0} = call->symbols[{1}];\n", spell(symbol->self), index);
+    }
+    const SmallVector<sym::Expr> symbols = callSymbols(entry);
+    if (numControls > 0)
+      statements = formatv("  switch (call->symbols[{0}]) {{\n  case INGOT_STAGE_WORKSPACE:\n"
+                           "  call->workspace_bytes = {1};\n  return;\n  case 0:;\n{2}  }\n",
+                           symbols.size(), spellWorkspace(entry, spell), statements)
+                       .str();
+    for (auto [index, symbol] : llvm::enumerate(symbols))
+      os << formatv("  const int64_t {0} = call->symbols[{1}];\n", spell(symbol), index);
     os << "  char *const weights = call->weights, *const state = call->state;\n"
        << "  char *const workspace = call->workspace;\n";
     if (!entry.getOps<plan::GemmOp>().empty())
@@ -58,6 +67,13 @@ public:
   }
 
 private:
+  void endStage(Operation *control) {
+    if (const Value buffer = bufferRead(control))
+      statements += formatv("  return;\n  case {0}:\n  call->located = {1};\n",
+                            stageBefore(numControls) + 1, address(buffer));
+    statements += formatv("  return;\n  case {0}:;\n", stageBefore(++numControls));
+  }
+
   /// Layers repeat their sizes, so naming each once keeps the C short and quick to compile.
   std::string size(sym::Expr expr) {
     if (expr.isConstant() || (expr.asAtom() && expr.asAtom()->isLeaf()))
@@ -235,6 +251,7 @@ private:
   const Workspace workspace;
   const Launches launches;
   const size_t numInputs;
+  size_t numControls = 0;
   std::string indent = "  ";
   DenseMap<sym::Expr, std::string> names;
   std::string definitions, statements;

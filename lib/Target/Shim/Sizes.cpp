@@ -1,6 +1,6 @@
 // Prints the function that turns the shapes of a call's inputs into size symbols, or refuses them.
 
-#include "Printers.h"
+#include "Stages.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -133,10 +133,25 @@ private:
   void printResults() {
     for (auto [index, symbol] : llvm::enumerate(symbolsOf(entry)))
       os << formatv("  call->symbols[{0}] = {1};\n", index, spell(symbol->self));
-    size_t next = 0;
-    for (const TensorInfo &output : describeOutputs(entry))
-      for (const sym::Expr size : output.shape)
-        os << formatv("  call->output_sizes[{0}] = {1};\n", next++, spell(size));
+    // What depends on data is given at its bound, if it has one.
+    const plan::DataSizes data(entry);
+    size_t next = symbolsOf(entry).size();
+    for (const auto &[symbol, definition] : data.all()) {
+      const sym::Expr idle = std::clamp<int64_t>(0, symbol.range().min, symbol.range().max);
+      spell.define(*symbol.asAtom());
+      os << formatv("  const int64_t {0} = {1};\n  call->symbols[{2}] = {3};\n", spell(symbol),
+                    spell(sym::max(data.upperBound(symbol).value_or(idle), idle)), next++,
+                    spell(idle));
+    }
+    next = 0;
+    for (const TensorInfo &output : describeOutputs(entry)) {
+      for (const sym::Expr size : output.shape) {
+        std::optional<sym::Expr> bound = data.upperBound(size);
+        if (bound && bound != size)
+          bound = sym::max(*bound, 0);
+        os << formatv("  call->output_sizes[{0}] = {1};\n", next++, spell(bound.value_or(-1)));
+      }
+    }
     os << formatv("  call->workspace_bytes = {0};\n", spell(Workspace(entry).bytes))
        << "  return INGOT_OK;\n";
   }

@@ -4,21 +4,15 @@
 #define INGOT_DIALECT_ATEN_STEERING_H
 
 #include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Prim/Control.h"
 
 namespace ingot::aten {
 
 /// Whether a call of `op` may give a size that depends on data.
 inline bool mayDefineSize(const Operator &op) {
-  return op.family == "Selection" ||
-         llvm::is_contained({"index.Tensor", "one_hot.default", "repeat_interleave.Tensor",
-                             "repeat_interleave.self_Tensor"},
-                            op.name());
-}
-
-/// The importer gives each size that depends on data a symbol of its own, which begins with "u".
-inline bool dependsOnData(const sym::Atom *symbol) { return symbol->name.starts_with("u"); }
-inline bool dependsOnData(sym::Expr size) {
-  return llvm::any_of(size.leaves(), [](const sym::Atom *leaf) { return dependsOnData(leaf); });
+  return op.family == "Selection" || llvm::is_contained({"index.Tensor", "repeat_interleave.Tensor",
+                                                         "repeat_interleave.self_Tensor"},
+                                                        op.name());
 }
 
 /// Whether `call` must run even if nothing uses its results: it branches or loops, or later
@@ -30,8 +24,7 @@ inline bool steersRun(CallOp call) {
   return mayDefineSize(op) && llvm::any_of(call.getResultTypes(), [](mlir::Type type) {
            auto reference = mlir::dyn_cast<TensorType>(type);
            auto value = reference ? reference.getValueType() : mlir::cast<prim::TensorType>(type);
-           return llvm::any_of(value.getShape(),
-                               [](sym::Expr size) { return dependsOnData(size); });
+           return llvm::any_of(value.getShape(), prim::dependsOnData);
          });
 }
 
