@@ -89,9 +89,11 @@ typedef struct ingot_error {
 
 enum {
   INGOT_TENSOR_WRITTEN = 1, /* An input that the model mutates. */
-  /* An output whose shape depends on data. ingot_output_shapes gives an upper bound, which is what
-   * each run must be given. The run replaces `shape` and `strides`, and stores the elements densely
-   * for that shape. */
+  /* An output whose shape depends on data. ingot_output_shapes gives upper bounds, or -1 where a
+   * size has none. A run replaces `shape` and `strides`, and stores the elements densely for that
+   * shape. Give it either memory for the bounds (any size will do for -1, and too little is a
+   * fault), or NULL `data`: it then points `data` at memory of the context's, which is valid until
+   * the context's next run. */
   INGOT_TENSOR_SIZED_BY_DATA = 2
 };
 

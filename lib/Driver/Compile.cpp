@@ -54,9 +54,16 @@ public:
       if (Error error = CustomOps::read(options.customOps, variants.front().target.isGpu())
                             .moveInto(customOps))
         return error;
-    for (const EntrySource &source : options.entries)
+    std::vector<std::string> weightFiles;
+    if (Error error = archive::listWeightFiles(options.weightsFrom).moveInto(weightFiles))
+      return error;
+    llvm::for_each(weightFiles, options.onRead);
+    for (const EntrySource &source : options.entries) {
       if (Error error = archive::Archive::open(source.path).moveInto(archives.emplace_back()))
         return error;
+      if (Error error = archives.back()->supplyWeights(weightFiles))
+        return error;
+    }
     return Error::success();
   }
 

@@ -25,7 +25,7 @@ namespace {
 constexpr StringLiteral kArchive = "libIngotRuntime.a";
 constexpr StringLiteral kRuntimeFiles[] = {
     kArchive,    "ingot/ingot.h", "core/shim.h",   "core/host.h", "core/note.h", "core/sources.h",
-    "cpu/cpu.h", "cuda/launch.h", "cuda/driver.h", "ingot/op.h",  "core/mesh.h"};
+    "cpu/cpu.h", "cuda/launch.h", "cuda/driver.h", "ingot/op.h",  "core/mesh.h", "core/stages.h"};
 
 } // namespace
 

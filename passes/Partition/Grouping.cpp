@@ -84,6 +84,8 @@ private:
     Group group{Kind::Pointwise, {0}, {}, false, std::move(producers), order.size()};
     group.members[op] = {};
     groupOf[op] = lastOpaque = order.emplace_back(std::make_unique<Group>(std::move(group))).get();
+    if (isControl(op))
+      sealed = order.size();
   }
 
   /// Whether threads should share each row, rather than each loop over rows of its own.

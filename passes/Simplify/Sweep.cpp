@@ -1,6 +1,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Origin.h"
@@ -44,7 +45,7 @@ void sweepBlock(Block &block, prim::Rule rule) {
   for (Operation *op = &block.front(); op;) {
     Value replacement;
     Operation *previous = op->getPrevNode();
-    if (op->getNumResults() == 1) {
+    if (op->getNumResults() == 1 && !prim::isControl(op)) {
       ImplicitLocOpBuilder builder(op->getLoc(), op);
       prim::Tensor result(builder, op->getResult(0));
       replacement = prim::fold(result).value();

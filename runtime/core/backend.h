@@ -64,13 +64,6 @@ struct IngotBackend {
                          ingot_error *error);
 };
 
-#define INGOT_TRY(expression)                                                                      \
-  do {                                                                                             \
-    const ingot_status try_status = (expression);                                                  \
-    if (try_status != INGOT_OK)                                                                    \
-      return try_status;                                                                           \
-  } while (0)
-
 /// Writes the message, if there is somewhere to, and returns `status`.
 __attribute__((format(printf, 3, 4))) ingot_status ingot_fail(ingot_error *error,
                                                               ingot_status status,

@@ -119,8 +119,14 @@ static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   (void)stream;
   HostContext *context = (HostContext *)common;
   if (call->workspace_bytes > common->workspace_bytes) {
-    ingot_release(common->model, common->workspace);
-    INGOT_TRY(ingot_grow_workspace(common, call->workspace_bytes, call->error));
+    char *kept = call->kept_bytes > 0 ? common->workspace : NULL;
+    if (!kept)
+      ingot_release(common->model, common->workspace);
+    const ingot_status status = ingot_grow_workspace(common, call->workspace_bytes, call->error);
+    if (kept && status == INGOT_OK)
+      memcpy(common->workspace, kept, call->kept_bytes);
+    ingot_release(common->model, kept);
+    INGOT_TRY(status);
   }
   call->workspace = common->workspace;
   call->fault = (char *)&context->fault;

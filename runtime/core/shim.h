@@ -11,6 +11,13 @@
 
 #define INGOT_EXPORT __attribute__((visibility("default")))
 
+#define INGOT_TRY(expression)                                                                      \
+  do {                                                                                             \
+    const ingot_status try_status = (expression);                                                  \
+    if (try_status != INGOT_OK)                                                                    \
+      return try_status;                                                                           \
+  } while (0)
+
 #pragma GCC visibility push(hidden)
 
 typedef struct IngotBackend IngotBackend;
@@ -50,6 +57,14 @@ typedef struct {
   void *queue;                ///< Where the backend sends launches.
   IngotMark mark;
   IngotStopwatch *stopwatch; ///< Set while a CPU's run is watched; see core/watch.h.
+
+  // For an entry that runs in stages; see stages.h.
+  ingot_context *context;
+  void *stream;
+  DLTensor *outputs;
+  char *located;
+  int64_t kept_bytes; ///< Of the workspace, which earlier stages have filled.
+  int one_by_one;     ///< No graph is to be made of the launches.
 } IngotCall;
 
 /// Says which launch the body issues next.
@@ -62,6 +77,8 @@ struct IngotEntry {
   ingot_status (*sizes)(IngotCall *call);
   /// Issues the launches. What it issues depends only on the symbols and the addresses.
   void (*body)(IngotCall *call);
+  /// Runs the stages. NULL if there is only one.
+  ingot_status (*control)(IngotCall *call);
 };
 
 typedef struct {

@@ -184,11 +184,30 @@ static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool 
   return ingot_grow_workspace(common, bytes, error);
 }
 
+/// Grows the workspace between two stages of a call.
+static ingot_status move_workspace(CudaContext *context, IngotCall *call, CUstream stream) {
+  const IngotCudaModel *model = model_of(context);
+  ingot_context *common = &context->common;
+  char *old = common->workspace;
+  const bool retired = context->workspace_captured;
+  if (!retired)
+    common->workspace = NULL;
+  ingot_status status = replace_workspace(context, call->workspace_bytes, false, call->error);
+  if (status == INGOT_OK)
+    status = copy_async(model, common->workspace, old, call->kept_bytes, INGOT_COPY_ON_DEVICE,
+                        stream, call->error);
+  const CUresult result = model->driver.cuStreamSynchronize(stream);
+  if (!retired)
+    ingot_release(common->model, old);
+  INGOT_TRY(status);
+  return ingot_cuda_check(model, result, "moving the workspace", call->error);
+}
+
 static ingot_status launch(CudaContext *context, IngotCall *call, CUstream stream, bool capturing) {
   IngotCudaModel *model = model_of(context);
   IngotCudaRecording *recording = &context->recording;
   const bool watched = !capturing && ingot_is_watched(&context->common);
-  const bool replay = context->use_graphs && !capturing && !watched;
+  const bool replay = context->use_graphs && !capturing && !watched && !call->one_by_one;
   CUgraphExec graph = replay ? ingot_cuda_find_graph(&context->graphs, call) : NULL;
   if (!graph) {
     const IngotCudaVenue venue = {stream, capturing, context->overlap};
@@ -209,7 +228,14 @@ static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream st
   bool capturing = false;
   INGOT_TRY(ingot_mesh_check(context->common.model->mesh, call->error));
   INGOT_TRY(begin_work(context, stream, &capturing, call->error));
-  if (call->workspace_bytes > context->common.workspace_bytes)
+  if (capturing && call->entry->control)
+    return ingot_fail(call->error, INGOT_INVALID_ARGUMENT,
+                      "'%s' cannot be captured in a graph, since the host steers its branches, "
+                      "loops or sizes",
+                      call->entry->info->name);
+  if (call->workspace_bytes > context->common.workspace_bytes && call->kept_bytes > 0)
+    INGOT_TRY(move_workspace(context, call, stream));
+  else if (call->workspace_bytes > context->common.workspace_bytes)
     INGOT_TRY(replace_workspace(context, call->workspace_bytes, capturing, call->error));
   context->workspace_captured |= capturing;
   call->workspace = context->common.workspace;
@@ -221,7 +247,8 @@ static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream st
 static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   CudaContext *context = (CudaContext *)common;
   if (ingot_take_fault(common->model, context->fault, call->error) != INGOT_OK) {
-    ingot_append(call->error, " (in an earlier call; this one was not run)");
+    if (!call->workspace)
+      ingot_append(call->error, " (in an earlier call; this one was not run)");
     return INGOT_FAULT;
   }
   IngotCudaScope scope;

@@ -51,6 +51,10 @@ void CompileArguments::declare(CLI::App &command) {
   command.add_option("--quantize", quantize, "Store the weights of matrix products in this type")
       ->check(
           CLI::IsMember(std::vector<std::string>(kEncodingNames.begin(), kEncodingNames.end())));
+  command
+      .add_option("--weights-from", weightsFrom,
+                  "Take weights from this safetensors file or folder; may be repeated")
+      ->allow_extra_args(false);
   command.add_option("--tuning", tuning, "Use the schedules in this file from `ingot tune`");
   command.add_option("--mesh", mesh, "The ranks that run the library, such as tp=2 or dp=2,tp=4");
   command.add_option("--shard", shard, "Divide the model among the ranks by this plan, or auto");
@@ -84,6 +88,7 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   if (Error error =
           training.resolve(!options.pipeline.functionalize).moveInto(options.pipeline.training))
     return error;
+  options.weightsFrom = weightsFrom;
   options.tuning = tuning;
   options.customOps = customOps;
   options.mesh = mesh;

@@ -11,7 +11,7 @@
 namespace ingot::cli {
 
 struct CompileArguments {
-  std::vector<std::string> archives;
+  std::vector<std::string> archives, weightsFrom;
   std::string target, precision, quantize, tuning, customOps, mesh, shard;
   bool noFuse = false;
   std::string numerics;

@@ -247,9 +247,11 @@ Error Session::bind(std::vector<HostTensor> tensors) {
                                               INGOT_COPY_TO_DEVICE, &failure)))
       return error;
   }
+  // The context lends the memory of an output whose size depends on data.
   for (auto [output, info] : zip_equal(outputs, outputInfos))
-    if (Error error = allocate(output, *info))
-      return error;
+    if (!(info->flags & INGOT_TENSOR_SIZED_BY_DATA))
+      if (Error error = allocate(output, *info))
+        return error;
   return Error::success();
 }
 

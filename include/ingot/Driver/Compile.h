@@ -27,6 +27,8 @@ struct CompileOptions {
   std::string target = "cpu"; ///< Or GPUs, with commas between
   /// The library's path. Its stem, less "lib", names the model and the header beside it.
   std::string output;
+  /// Safetensors files, or folders of them, whose tensors replace the archives' by name.
+  std::vector<std::string> weightsFrom;
   PipelineOptions pipeline;
   std::string tuning;    ///< The path of a tuning file, if any
   std::string customOps; ///< The path of a custom-operator file, if any

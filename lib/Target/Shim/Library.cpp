@@ -2,6 +2,7 @@
 
 #include "Printers.h"
 
+#include "ingot/Dialect/Plan/Control.h"
 #include "ingot/Dialect/Prim/Mesh.h"
 #include "ingot/Support/Target.h"
 
@@ -115,10 +116,13 @@ SmallVector<TensorInfo> describeInputs(plan::EntryOp entry) {
 }
 
 SmallVector<TensorInfo> describeOutputs(plan::EntryOp entry) {
-  return llvm::map_to_vector(plan::getOutputs(entry), [](plan::OutputOp output) {
+  auto outputs = llvm::map_to_vector(plan::getOutputs(entry), [](plan::OutputOp output) {
     const std::string numbered = "output_" + llvm::utostr(output.getIndex());
     return contiguous(output.getLabel().value_or(numbered), output.getTensor());
   });
+  for (plan::DeliverOp deliver : entry.getOps<plan::DeliverOp>())
+    outputs[deliver.getOutput()].sizedByData = true;
+  return outputs;
 }
 
 /// The order of the axes, if the strides visit each of `elements` once.

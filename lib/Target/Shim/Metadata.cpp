@@ -2,6 +2,7 @@
 
 #include "Launches.h"
 #include "Mesh.h"
+#include "Stages.h"
 
 #include "llvm/ADT/Sequence.h"
 
@@ -87,6 +88,12 @@ private:
       out.attribute("name", symbol->name);
       out.attribute("min", bound(symbol->range.min));
       out.attribute("max", bound(symbol->range.max));
+    });
+    const plan::DataSizes data(entry);
+    objects("data_symbols", data.all().keys(), [&](sym::Expr symbol) {
+      const std::optional<sym::Expr> most = data.upperBound(symbol);
+      out.attribute("name", symbol.str());
+      out.attribute("max", most ? size(*most) : nullptr);
     });
     out.attributeArray("guards", [&] {
       if (const ArrayAttr guards = entry.getGuardsAttr())

@@ -22,6 +22,7 @@ struct TensorInfo {
   sym::Shape shape;
   llvm::SmallVector<int64_t> order; ///< Axes from outermost to innermost
   bool written = false;
+  bool sizedByData = false;
 };
 
 llvm::SmallVector<TensorInfo> describeInputs(plan::EntryOp entry);

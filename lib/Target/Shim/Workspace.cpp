@@ -2,6 +2,8 @@
 
 #include "Printers.h"
 
+#include "ingot/Dialect/Plan/Control.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -126,9 +128,13 @@ private:
 Workspace::Workspace(plan::EntryOp entry) {
   SmallVector<plan::SliceOp> slices;
   entry.walk([&](plan::SliceOp slice) { slices.push_back(slice); });
-  llvm::stable_sort(slices, [](plan::SliceOp a, plan::SliceOp b) {
-    return std::pair(a.getBegin(), a.getEnd()) < std::pair(b.getBegin(), b.getEnd());
-  });
+  // A slice must not move when the data decides a size, so it lies beneath those decided later.
+  const plan::DataSizes sizes(entry);
+  auto key = [&](plan::SliceOp slice) {
+    return std::tuple(sizes.epochOf(slice.getBytes().value_or(0)), slice.getBegin(),
+                      slice.getEnd());
+  };
+  llvm::stable_sort(slices, [&](plan::SliceOp a, plan::SliceOp b) { return key(a) < key(b); });
   const DenseMap<Value, plan::Lifetime> lifetimes = plan::computeLifetimes(entry);
   SmallVector<SmallVector<size_t>> beneath(slices.size());
   for (auto [a, b] : plan::findLiveTogether(llvm::map_to_vector(

@@ -20,9 +20,9 @@ from typing import Any
 from ._errors import FaultError, IngotError, InputError, UnavailableError
 
 CPU, CUDA = 1, 2
-TENSOR_WRITTEN = 1
+TENSOR_WRITTEN, TENSOR_SIZED_BY_DATA = 1, 2
 CONTEXT_NO_GRAPHS = 1
-COPY_TO_DEVICE, COPY_TO_HOST = 0, 1
+COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE = 0, 1, 2
 CUDA_ALIGNMENT = 16
 
 EXCEPTIONS: dict[int, type[IngotError]] = {

@@ -1,6 +1,7 @@
 """Runs an entry point on flat tensors."""
 
 import ctypes
+import math
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -36,7 +37,10 @@ class _Prepared:
             describe(argument, info.dtype, info.shape, info.order, library.device)
         self.arguments = (self.inputs, len(self.inputs), self.outputs, len(self.outputs))
         library.call(library.api.output_shapes, library.model, launcher.name, *self.arguments)
-        self.output_shapes = [tuple(output.shape[: output.ndim]) for output in self.outputs]
+        self.output_shapes = [
+            (0,) * output.ndim if info.sized_by_data else tuple(output.shape[: output.ndim])
+            for info, output in zip(launcher.outputs, self.outputs, strict=True)
+        ]
 
 
 class Launcher:
@@ -46,6 +50,7 @@ class Launcher:
         self.inputs = read_tensor_infos(info.inputs, info.num_inputs)
         self.outputs = read_tensor_infos(info.outputs, info.num_outputs)
         self._written = [index for index, input in enumerate(self.inputs) if input.written]
+        self._lent = [index for index, output in enumerate(self.outputs) if output.sized_by_data]
         self._prepared: dict[Hashable, _Prepared] = {}
 
     def run(self, framework: Framework, given: Sequence[Any]) -> list[Any]:
@@ -62,6 +67,10 @@ class Launcher:
             else:
                 addresses = [framework.address(tensor) for tensor in (*inputs, *outputs)]
                 self._run(prepared, addresses, framework.stream(library.device))
+            for index in self._lent:
+                outputs[index] = self._collect(
+                    framework, prepared.outputs[index], self.outputs[index]
+                )
         for index in self._written:
             if inputs[index] is not given[index]:
                 framework.copy(given[index], inputs[index])
@@ -121,7 +130,21 @@ class Launcher:
         library = self.library
         for argument, address in zip((*prepared.inputs, *prepared.outputs), addresses, strict=True):
             argument.data = address
+        for index in self._lent:
+            prepared.outputs[index].data = None
         library.call(library.api.run, library.context, self.name, *prepared.arguments, stream)
+
+    def _collect(self, framework: Framework, lent: _abi.DLTensor, info: TensorInfo) -> Any:
+        """Copies an output whose size depends on data out of the context's memory."""
+        library, shape = self.library, lent.shape[: lent.ndim]
+        tensor = framework.empty(shape, info.order, info.dtype, library.device)
+        kind = _abi.COPY_TO_HOST if framework.host_only else _abi.COPY_ON_DEVICE
+        size = math.prod(shape) * item_bytes(info.dtype)
+        library.call(library.api.synchronize, library.context)
+        library.call(
+            library.api.device_copy, library.model, framework.address(tensor), lent.data, size, kind
+        )
+        return tensor
 
     def _run_on_copies(
         self, framework: Framework, prepared: _Prepared, inputs: list[Any], outputs: list[Any]

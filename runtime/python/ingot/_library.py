@@ -29,6 +29,7 @@ class TensorInfo:
     shape: tuple[int, ...]
     order: tuple[int, ...]
     written: bool
+    sized_by_data: bool
 
 
 def read_tensor_infos(pointers: Any, count: int) -> list[TensorInfo]:
@@ -39,6 +40,7 @@ def read_tensor_infos(pointers: Any, count: int) -> list[TensorInfo]:
             tuple(info.shape[: info.ndim]),
             tuple(info.order[: info.ndim]),
             bool(info.flags & _abi.TENSOR_WRITTEN),
+            bool(info.flags & _abi.TENSOR_SIZED_BY_DATA),
         )
         for info in (pointers[index].contents for index in range(count))
     ]

@@ -3,7 +3,7 @@
 #ifndef INGOT_DIALECT_PRIM_EXTERNAL_H
 #define INGOT_DIALECT_PRIM_EXTERNAL_H
 
-#include "ingot/Dialect/Prim/Prim.h"
+#include "ingot/Dialect/Prim/Control.h"
 
 #define GET_OP_CLASSES
 #include "ingot/Dialect/Prim/External.h.inc"
@@ -12,7 +12,9 @@ namespace ingot::prim {
 
 /// Whether `op` stands between kernels and belongs to none. It takes its operands from memory, and
 /// leaves its results there.
-inline bool isOpaque(mlir::Operation *op) { return llvm::isa_and_nonnull<ExternOp>(op); }
+inline bool isOpaque(mlir::Operation *op) {
+  return llvm::isa_and_nonnull<ExternOp>(op) || isControl(op);
+}
 
 /// The argument of an external call that stands for an operand.
 mlir::Attribute getInputArgument(mlir::MLIRContext *context, int64_t index);
