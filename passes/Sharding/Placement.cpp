@@ -1,5 +1,7 @@
 #include "Placement.h"
 
+#include "ingot/Dialect/Prim/Access.h"
+
 using namespace mlir;
 
 namespace ingot::sharding {
@@ -164,8 +166,24 @@ std::optional<Shape> Access::localize(Split ofSpace, Placement ofTensor) const {
   within = within.substitute(place, cut) - part * target.chunk;
   for (Expr &index : result)
     index = index.substitute(place, cut);
-  if (within.mentions(part) || !sym::provablyLessEqual(0, within) ||
-      !sym::provablyLess(within, target.chunk) ||
+  // The gradient of a slice of each head strays into the next head, but only where it pads anyway.
+  auto straysOnlyWhileOutside = [&] {
+    constexpr int64_t kMostTried = 1 << 14;
+    const int64_t count = ofSpace.chunk.constant().value_or(kMostTried);
+    return count < kMostTried &&
+           llvm::all_of(
+               llvm::seq(count),
+               [&](int64_t at) {
+                 auto isOutside = [&](int64_t axis) {
+                   return axis != target.axis &&
+                          isWithin(result[axis].substitute(offset, Expr(at)), shape[axis]) == 0;
+                 };
+                 return isWithin(within.substitute(offset, Expr(at)), target.chunk) == 1 ||
+                        llvm::any_of(llvm::seq(std::ssize(shape)), isOutside);
+               });
+  };
+  const bool stays = sym::provablyLessEqual(0, within) && sym::provablyLess(within, target.chunk);
+  if (within.mentions(part) || !(stays || (mayLeave && straysOnlyWhileOutside())) ||
       llvm::any_of(result, [&](Expr at) { return at.mentions(part) || at.mentions(sharer); }))
     return std::nullopt;
   result[target.axis] = result[target.axis] * target.chunk + within;

@@ -78,6 +78,7 @@ struct Access {
   Sizes map; ///< In the axis variables of `space`
   Sizes shape;
   MeshAxis mesh;
+  bool mayLeave = false; ///< A point whose indices are out of bounds reaches no element.
 
   /// The splits of the space under which each rank touches only its own part of the tensor.
   llvm::SmallVector<Split, 2> lift(Split ofTensor) const;

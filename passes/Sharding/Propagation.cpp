@@ -148,13 +148,9 @@ void Propagation::adopt(Operation *op, Strategy strategy) {
   strategies[op] = std::move(strategy);
 }
 
-Access Propagation::accessOf(const Rule &rule, OpOperand &operand) const {
-  return {rule.space, rule.operands[operand.getOperandNumber()], shapeOf(operand.get()), mesh};
-}
-
 SmallVector<Split, 2> Propagation::liftOperand(const Rule &rule, OpOperand &operand) const {
   const Placement placement = placementOf(operand.get());
-  return placement.isShard() ? accessOf(rule, operand).lift(placement.split)
+  return placement.isShard() ? rule.accessOf(operand, mesh).lift(placement.split)
                              : SmallVector<Split, 2>();
 }
 
@@ -197,7 +193,7 @@ std::optional<Strategy> Propagation::divide(Operation *op, const Rule &rule, Spl
     return std::nullopt;
   Strategy strategy{split};
   for (OpOperand &operand : op->getOpOperands()) {
-    const std::optional<Placement> placement = accessOf(rule, operand).project(split);
+    const std::optional<Placement> placement = rule.accessOf(operand, mesh).project(split);
     if (!placement)
       return std::nullopt;
     strategy.operands.push_back(*placement);
@@ -246,7 +242,7 @@ void Propagation::reconsiderSeeds(Operation *op, const Rule &rule) {
       if (isa<AttentionOp>(op))
         recut(operand.get(), {});
       else if (isa<ViewOp>(op))
-        if (const auto cut = findCut(accessOf(rule, operand), known.placement.split))
+        if (const auto cut = findCut(rule.accessOf(operand, mesh), known.placement.split))
           recut(operand.get(), *cut);
       continue;
     }
@@ -259,7 +255,7 @@ void Propagation::reconsiderSeeds(Operation *op, const Rule &rule) {
                                  : sym::provablyLess(mine[0].chunk, theirs.chunk) &&
                                        (theirs.copies == mine[0].copies || known.viewed);
         if (theirs.axis == mine[0].axis && coarser)
-          if (const auto wanted = accessOf(rule, operand).project(theirs))
+          if (const auto wanted = rule.accessOf(operand, mesh).project(theirs))
             recut(operand.get(), *wanted);
       }
     }

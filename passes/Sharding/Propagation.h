@@ -48,7 +48,6 @@ private:
   Strategy choose(mlir::Operation *op, const Rule &rule);
   std::optional<Strategy> divide(mlir::Operation *op, const Rule &rule, Split split) const;
   int64_t costOf(mlir::Operation *op, const Strategy &strategy) const;
-  Access accessOf(const Rule &rule, mlir::OpOperand &operand) const;
   llvm::SmallVector<Split, 2> liftOperand(const Rule &rule, mlir::OpOperand &operand) const;
 
   void reconsiderSeeds(mlir::Operation *op, const Rule &rule);

@@ -1,6 +1,5 @@
 #include "Rules.h"
 
-#include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/External.h"
 
@@ -87,10 +86,7 @@ Rule fromMap(Operation *op, Sizes space, Sizes map) {
 
 Rule padRule(PadOp pad) {
   Rule rule = fromMap(pad, shapeOf(pad), pad.getMap());
-  for (auto [index, size] : llvm::zip(pad.getMap(), shapeOf(pad.getSource())))
-    for (auto [axis, variable] : llvm::enumerate(axisVariables(rule.space)))
-      if (index.mentions(variable) && isWithin(index, size) != 1)
-        rule.whole.push_back(static_cast<int64_t>(axis));
+  rule.mayLeave = true;
   return rule;
 }
 
@@ -186,9 +182,11 @@ FailureOr<std::optional<Rule>> ruleFor(Operation *op) {
           .Default([](Operation *) { return std::nullopt; });
 
   auto call = dyn_cast<ExternOp>(op);
-  if (call && call.getSharding() && (!rule || !call.getSharding()->contains("->")))
+  if (call && call.getSharding() && (!rule || !call.getSharding()->contains("->"))) {
+    op->getParentOfType<ModuleOp>()->setAttr(kBadMeshAttribute, UnitAttr::get(op->getContext()));
     return emitError(op->getLoc()) << "the sharding rule \"" << *call.getSharding() << "\" of "
                                    << call.getLabel() << " does not fit the axes of its tensors";
+  }
   if (!rule)
     return rule;
   rule->linear = isLinear(op);

@@ -22,8 +22,15 @@ struct Rule {
   bool accumulates = false;
   /// Applying it to each term of a sum gives the terms of the result.
   bool linear = false;
+  /// The first operand's map may leave its bounds, and then reads nothing.
+  bool mayLeave = false;
   /// It cannot be given padding.
   bool needsEvenParts = false;
+
+  Access accessOf(mlir::OpOperand &operand, MeshAxis mesh) const {
+    const unsigned index = operand.getOperandNumber();
+    return {space, operands[index], shapeOf(operand.get()), mesh, mayLeave && index == 0};
+  }
 };
 
 /// Nothing for an operation that needs its operands whole. Fails for a custom operator whose

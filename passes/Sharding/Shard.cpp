@@ -118,8 +118,7 @@ private:
     for (auto [result, placement] : llvm::zip(local->getResults(), strategy.results))
       result.setType(localType(typeOf(result), placement));
     if (strategy.split && !isMine && isa<ViewOp, PadOp, GatherOp, ScatterOp>(op)) {
-      const Rule &rule = propagation.ruleOf(op);
-      const Access access{rule.space, rule.operands[0], shapeOf(op->getOperand(0)), mesh};
+      const Access access = propagation.ruleOf(op).accessOf(op->getOpOperand(0), mesh);
       Shape map = *access.localize(*strategy.split, strategy.operands[0]);
       if (auto gather = dyn_cast<GatherOp>(op))
         map[gather.getAxes().front()] = 0;

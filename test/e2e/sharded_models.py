@@ -39,6 +39,15 @@ def llama(heads: int = 4, kv_heads: int = 2, **changes: object) -> hf.LlamaForCa
     return hf.LlamaForCausalLM(hf.LlamaConfig(**sizes | changes)).eval()
 
 
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens):
+        return self.model(tokens, use_cache=False).logits
+
+
 class Cached(torch.nn.Module):
     """Gives the logits of tokens that it writes to the cache from `position` on."""
 

@@ -29,6 +29,7 @@ from sharded_models import (
     LLAMA_PLAN,
     Bert,
     Cached,
+    Logits,
     Mlp,
     export_entries,
     llama,
@@ -213,15 +214,6 @@ def test_uneven_mlp(check, dtype):
     )
 
 
-class Logits(torch.nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens):
-        return self.model(tokens, use_cache=False).logits
-
-
 def gpt2():
     """Its projections are transposed, and one of them makes queries, keys and values."""
     sizes = {"n_embd": 32, "n_layer": 1, "n_head": 4, "vocab_size": 101, "initializer_range": 0.2}
@@ -290,6 +282,13 @@ def test_gradients(check, build):
     for mesh, plan in ("dp=2", "auto"), ("dp=4", "auto"), ("dp=2,tp=2", "auto"), ("dp=2", whole):
         compiled = check.shard(archive, mesh, plan, "--train")
         model, described = check.load(compiled), parts(compiled)
+        if plan == "auto":
+            # The loss is summed, each gradient once, and a layer's activations twice in each pass.
+            axes = collections.Counter(
+                call["mesh_axis"] for call in sharding(compiled)["collectives"]
+            )
+            assert axes["tp"] == (4 if "tp" in mesh else 0)
+            assert collectives(compiled, "backward").keys() == {"all_reduce"}
         compare("the loss", model(tokens), eager.outputs[0], wide.outputs[0])
         tangent = _cotangent(0, eager.outputs[0], torch.float32)
         found = model.each("backward", [(tangent,)] * model.count)
