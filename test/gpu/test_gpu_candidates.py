@@ -29,8 +29,12 @@ def half(*shape: int) -> torch.Tensor:
 
 
 def single(*shape: int) -> torch.Tensor:
-    """TensorFloat-32 holds these exactly."""
-    return half(*shape).float()
+    return torch.randn(shape)
+
+
+def linear_in_tf32(*operands: torch.Tensor) -> torch.Tensor:
+    """cuBLAS ignores the request for small products, so this rounds the operands itself."""
+    return F.linear(*(((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(x.dtype) for x in operands))
 
 
 def product(make, m: int, n: int, k: int):
@@ -159,7 +163,7 @@ def one_thread():
 
 @pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_every_candidate(check, tmp_path, monkeypatch, name):
+def test_every_candidate(check, tmp_path, name):
     problem = PROBLEMS[name]
     calls = problem.calls()
     dynamic = problem.dynamic and [tuple(problem.dynamic)]
@@ -178,13 +182,14 @@ def test_every_candidate(check, tmp_path, monkeypatch, name):
     assert check.target != "sm_90a" or set(problem.expected.split()) <= set(schedules)
     check.require_device()
 
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", "tf32" in problem.flags)
     failures = []
     with ThreadPoolExecutor(max(os.cpu_count() // 4, 1)) as pool:
         libraries = pool.map(force, schedules)
         calls = [[x.cuda() for x in call] for call in calls]
         widened = [[x.double() if x.is_floating_point() else x for x in call] for call in calls]
-        eager, wide = ([problem.function(*call) for call in each] for each in (calls, widened))
+        yardstick = linear_in_tf32 if "tf32" in problem.flags else problem.function
+        eager = [yardstick(*call) for call in calls]
+        wide = [problem.function(*call) for call in widened]
         accepted = eager
         for schedule, (library, _) in zip(schedules, libraries, strict=True):
             print(schedule, flush=True)  # Names the suspect if a kernel hangs or crashes.
