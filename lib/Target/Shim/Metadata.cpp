@@ -93,7 +93,7 @@ private:
     objects("data_symbols", data.all().keys(), [&](sym::Expr symbol) {
       const std::optional<sym::Expr> most = data.upperBound(symbol);
       out.attribute("name", symbol.str());
-      out.attribute("max", most ? size(*most) : nullptr);
+      out.attribute("max", most ? jsonSize(*most) : nullptr);
     });
     out.attributeArray("guards", [&] {
       if (const ArrayAttr guards = entry.getGuardsAttr())
