@@ -97,7 +97,14 @@ aten::TensorType GraphImporter::joinTypes(StringRef result, aten::TensorType fir
     sym::Range range{0, std::max(a.range().max, b.range().max)};
     program.bind(recorded, a == b ? a : *fresh.insert(newSymbol(range)).first);
   }
-  return readType(result);
+  aten::TensorType joined = readType(result);
+  auto fits = [&](aten::TensorType side) {
+    return side.getRank() == joined.getRank() && side.getDType() == joined.getDType();
+  };
+  if (!joined || (fits(first) && fits(second)))
+    return joined;
+  refuse("torch.cond is not supported with branches whose results differ in rank or dtype");
+  return {};
 }
 
 GraphImporter::Items GraphImporter::importCond(Json node, const Item &predicate, Json onTrue,
@@ -105,8 +112,12 @@ GraphImporter::Items GraphImporter::importCond(Json node, const Item &predicate,
   if (!predicate.isValid() || !Item(operands).isValid())
     return {};
   std::optional<sym::Expr> holds = predicate.value ? std::nullopt : predicate.expr;
-  if (predicate.kind == Item::Literal)
+  if (predicate.literal && (predicate.asArgument().isInt() || predicate.asArgument().isBool()))
     holds = predicate.asArgument().expr();
+  if (!holds && !predicate.value) {
+    reportDamage("torch.cond has no condition");
+    return {};
+  }
   if (holds && holds->isConstant())
     return inlinePure(holds != sym::Expr(0) ? onTrue : onFalse, operands);
 
@@ -144,6 +155,10 @@ GraphImporter::Items GraphImporter::importCond(Json node, const Item &predicate,
       });
     if (!branches[0].returned.back() || !branches[1].returned.back())
       return {};
+    if (!type && branches[0].returned.back().getType() != branches[1].returned.back().getType()) {
+      refuse("torch.cond is not supported with branches that give numbers of different types");
+      return {};
+    }
     types.push_back(type ? type : branches[0].returned.back().getType());
     results.back() = type ? Item(first.value) : asScalar(branches[0].returned.back());
   }

@@ -20,6 +20,8 @@ struct Fraction {
   Expr top;
   /// Never negative.
   Expr bottom = 1;
+  /// A float such as 0.3, which only nearly is this fraction, and its product with an integer.
+  enum { Exact, Factor, Product } nearly = Exact;
 
   bool isInteger() const { return bottom == 1; }
   /// Python has rounded it. It can still be truncated or compared, but further arithmetic could
@@ -34,6 +36,14 @@ Result fromDouble(double value) {
   for (int64_t bottom = 1; bottom <= 4096 && std::abs(value) < 0x1p40; bottom *= 2)
     if (double top = value * static_cast<double>(bottom); top == std::trunc(top))
       return Fraction{static_cast<int64_t>(top), bottom};
+  // Within 2^-54 of a fraction, a product that should be whole is rounded to just that. So it is
+  // with 0.3, but not with 0.7: 0.7 * 90 is below 63.
+  for (int64_t bottom = 3; bottom <= 1000 && std::abs(value) < 0x1p10; ++bottom) {
+    const double top = std::round(value * static_cast<double>(bottom));
+    if (top != 0 &&
+        std::abs(std::fma(value, static_cast<double>(bottom), -top)) <= std::abs(top) * 0x1p-54)
+      return Fraction{static_cast<int64_t>(top), bottom, Fraction::Factor};
+  }
   return std::nullopt;
 }
 
@@ -104,9 +114,9 @@ Result unary(StringRef function, Fraction a) {
   if (function == "not")
     return Fraction{1 - truth(a)};
   if (function == "-")
-    return Fraction{-a.top, a.bottom};
+    return Fraction{-a.top, a.bottom, a.nearly};
   if (function == "abs")
-    return Fraction{sym::max(a.top, -a.top), a.bottom};
+    return Fraction{sym::max(a.top, -a.top), a.bottom, a.nearly};
   if (function == "floor")
     return Fraction{floorOf(a.top)};
   if (function == "ceil")
@@ -129,6 +139,9 @@ std::optional<Expr> compare(StringRef op, Fraction a, Fraction b) {
 }
 
 Result binary(StringRef op, Fraction a, Fraction b) {
+  if (a.isRounded() && b.isRounded() &&
+      (a.nearly != Fraction::Exact || b.nearly != Fraction::Exact))
+    return std::nullopt;
   if (std::optional<Expr> condition = compare(op, a, b))
     return Fraction{*condition};
   if (a.isHuge() || b.isHuge()) {
@@ -136,6 +149,9 @@ Result binary(StringRef op, Fraction a, Fraction b) {
       return std::nullopt;
     return a.isHuge() == (op == "max") ? a : b;
   }
+  if (op == "*" && ((a.nearly == Fraction::Factor && b.isInteger()) ||
+                    (b.nearly == Fraction::Factor && a.isInteger())))
+    return Fraction{a.top * b.top, a.bottom * b.bottom, Fraction::Product};
   if (a.isRounded() || b.isRounded())
     return std::nullopt;
   Expr left = a.top * b.bottom, right = b.top * a.bottom, common = a.bottom * b.bottom;

@@ -29,6 +29,7 @@ struct Elimination {
     Tensor rows = right ? concat({matrix, right}, -1) : matrix;
     sign = c.full(joined(matrix.shape().drop_back(2), {1, 1}), DType::F64, 1);
     logMagnitude = fullLike(sign, 0);
+    info = fullLike(sign, 0);
     int64_t order = orderOf(c, matrix);
     for (int64_t k = 0; k < order; ++k) {
       Tensor at = positions(columnOf(rows, k), -2),
@@ -40,6 +41,7 @@ struct Elimination {
 
       Tensor pivot = columnOf(rowOf(rows, k), k);
       sign = where(eq(pivot, 0), 0, where(eq(pivot < 0, eq(best, k)), -sign, sign));
+      info = where(eq(info, 0) & eq(pivot, 0), k + 1, info);
       logMagnitude = logMagnitude + log(abs(pivot));
       Tensor unit = rowOf(rows, k) / where(eq(pivot, 0), 1, pivot);
       rows = where(eq(at, k), unit, rows - columnOf(rows, k) * unit);
@@ -50,6 +52,8 @@ struct Elimination {
 
   /// Of the determinant, with two trailing axes of size 1.
   Tensor sign, logMagnitude;
+  /// As LAPACK reports it: 0, or the number of the first pivot that is 0, counting from 1.
+  Tensor info;
   Tensor solution;
 };
 
@@ -68,31 +72,55 @@ Tensor logDeterminant(Call &c) {
   return where(parts[0] < 0, kNaN, parts[1]);
 }
 
-Tensor solved(Call &c, Tensor matrix, Tensor right) {
-  Elimination done(c, matrix.expand(joined(right.shape().drop_back(), matrix.size(-1))), right);
-  require(ne(done.sign, 0), c.name() + ": the matrix is singular");
-  return done.solution;
+/// The `_ex` forms give `info` instead of failing, unless they are asked to check it.
+Tensors withInfo(Call &c, Tensor result, Tensor info, const char *failure) {
+  if (c.numResults() == 1 || c.flag("check_errors"))
+    require(eq(info, 0), c.name() + ": the matrix is " + failure);
+  return {result, c.isUsed(1) ? info.reshape(c.shape(1)) : Tensor()};
 }
 
-Tensor inverse(Call &c) {
+Tensors solved(Call &c, Tensor matrix, Tensor right) {
+  Elimination done(c, matrix.expand(joined(right.shape().drop_back(), matrix.size(-1))), right);
+  bool isBroadcast = matrix.shape().drop_back() != right.shape().drop_back();
+  return withInfo(c, done.solution,
+                  isBroadcast && c.isUsed(1) ? Elimination(c, matrix).info : done.info, "singular");
+}
+
+Tensors inverse(Call &c) {
   Tensor matrix = c.as(0, DType::F64);
   return solved(c, matrix, identityLike(matrix));
+}
+
+Tensor tensorInverse(Call &c) {
+  Tensor x = c.as(0, DType::F64),
+         matrix = flatten(flatten(x, c.integer("ind"), x.rank()), 0, c.integer("ind"));
+  return solved(c, matrix, identityLike(matrix))[0].reshape(c.shape());
+}
+
+Tensor tensorSolve(Call &c) {
+  Tensor x = c.as(0, DType::F64), right = flatten(c.as("other", DType::F64)).unsqueeze(1);
+  Integers last = c.axes("dims", x.rank()), order = axesFrom(0, x.rank());
+  llvm::erase_if(order, [&](int64_t axis) { return llvm::is_contained(last, axis); });
+  order.append(last);
+  return solved(c, x.permute(order).reshape({right.size(0), right.size(0)}), right)[0].reshape(
+      c.shape());
 }
 
 /// X A = B is the transpose of A' X' = B'.
 Tensor sided(Call &c, Tensor x) { return c.flag("left") ? x : x.transpose(-1, -2); }
 
-Tensor solve(Call &c) {
+Tensors solve(Call &c) {
   Tensor matrix = sided(c, c.as("A", DType::F64)), right = c.as("B", DType::F64);
-  if (right.rank() == 1 || right.shape() == matrix.shape().drop_back())
-    return solved(c, matrix, right.expand(c.shape()).unsqueeze(-1)).select(-1, 0);
-  return sided(c, solved(c, matrix, sided(c, right.expand(c.shape()))));
+  bool isVector = right.rank() == 1 || right.shape() == matrix.shape().drop_back();
+  right = right.expand(c.shape());
+  Tensors results = solved(c, matrix, isVector ? right.unsqueeze(-1) : sided(c, right));
+  results[0] = isVector ? results[0].select(-1, 0) : sided(c, results[0]);
+  return results;
 }
 
-Tensor solveTriangular(Call &c) {
-  Tensor matrix = sided(c, c.as(0, DType::F64));
-  Tensor rows = sided(c, c.as("B", DType::F64).expand(c.shape())), at = positions(rows, -2);
-  bool upper = c.flag("upper") == c.flag("left");
+/// Solves `matrix` X = `rows`, reading only one triangle of the matrix.
+Tensor substitute(Call &c, Tensor matrix, Tensor rows, bool upper) {
+  Tensor at = positions(rows, -2);
   int64_t order = orderOf(c, matrix);
   for (int64_t step = 0; step < order; ++step) {
     int64_t k = upper ? order - 1 - step : step;
@@ -102,28 +130,58 @@ Tensor solveTriangular(Call &c) {
     rows = where(upper ? at < k : at > k, rows - columnOf(matrix, k) * known,
                  where(eq(at, k), known, rows));
   }
-  return sided(c, rows);
+  return rows;
 }
 
-Tensor cholesky(Call &c) {
-  auto lower = [&](Tensor x) { return c.flag("upper") ? x.transpose(-1, -2) : x; };
-  Tensor x = lower(c.as(0, DType::F64)), row = positions(x, -2), column = positions(x, -1);
-  for (int64_t k = 0, order = orderOf(c, x); k < order; ++k) {
+Tensor solveTriangular(Call &c) {
+  Tensor rows = sided(c, c.as("B", DType::F64).expand(c.shape()));
+  return sided(
+      c, substitute(c, sided(c, c.as(0, DType::F64)), rows, c.flag("upper") == c.flag("left")));
+}
+
+Tensors triangularSolve(Call &c) {
+  Tensor matrix = c.as("A", DType::F64), rows = c.as(0, DType::F64).expand(c.shape());
+  bool transposed = c.flag("transpose");
+  return {substitute(c, transposed ? matrix.transpose(-1, -2) : matrix, rows,
+                     c.flag("upper") != transposed),
+          matrix.expand(c.shape(1))};
+}
+
+/// The lower of a Cholesky factor and its transpose.
+Tensor lowerOf(Call &c, Tensor x) { return c.flag("upper") ? x.transpose(-1, -2) : x; }
+
+Tensors cholesky(Call &c) {
+  Tensor x = lowerOf(c, c.as(0, DType::F64)), row = positions(x, -2), column = positions(x, -1);
+  int64_t order = orderOf(c, x);
+  for (int64_t k = 0; k < order; ++k) {
     Tensor factor = columnOf(x, k) / sqrt(columnOf(rowOf(x, k), k));
     x = where(column > k, x - factor * factor.transpose(-1, -2), where(eq(column, k), factor, x));
   }
-  require(ne(row, column) | (x > 0), c.name() + ": the matrix is not positive definite");
-  return lower(where(column > row, 0, x));
+  Tensor first = reduce(Combiner::Min, where(ne(row, column) | (x > 0), order, row), {-2, -1});
+  return withInfo(c, lowerOf(c, where(column > row, 0, x)), where(first < order, first + 1, 0),
+                  "not positive definite");
+}
+
+Tensor solveWithFactor(Call &c, Key factor, Tensor rows) {
+  Tensor lower = lowerOf(c, c.as(factor, DType::F64));
+  return substitute(c, lower.transpose(-1, -2), substitute(c, lower, rows.expand(c.shape()), false),
+                    true);
 }
 
 const Lowering kLowerings[] = {
     {"det linalg_det", determinant},
     {"logdet", logDeterminant},
     {"slogdet linalg_slogdet", signAndLogarithm},
-    {"inverse linalg_inv", inverse},
-    {"linalg_solve", solve},
+    {"inverse linalg_inv linalg_inv_ex", inverse},
+    {"linalg_tensorinv", tensorInverse},
+    {"linalg_solve linalg_solve_ex", solve},
+    {"linalg_tensorsolve", tensorSolve},
+    {"triangular_solve", triangularSolve},
     {"linalg_solve_triangular", solveTriangular},
-    {"cholesky linalg_cholesky", cholesky},
+    {"cholesky linalg_cholesky linalg_cholesky_ex", cholesky},
+    {"cholesky_solve", [](Call &c) { return solveWithFactor(c, "input2", c.as(0, DType::F64)); }},
+    {"cholesky_inverse",
+     [](Call &c) { return solveWithFactor(c, 0, identityLike(c.as(0, DType::F64))); }},
 };
 
 } // namespace

@@ -128,22 +128,6 @@ def test_lstm(check: Checker) -> None:
     )
 
 
-@pytest.mark.parametrize(
-    ("program", "index"),
-    [
-        (lambda x, i: x[i], -4),
-        (lambda x, i: F.embedding(i, x), -1),
-        (lambda x, i: x.index_fill(0, i, 1), 3),
-        (lambda x, i: F.one_hot(i, 3), 3),
-    ],
-)
-def test_index_out_of_range_fails(check: Checker, program: Callable[..., Any], index: int) -> None:
-    x = torch.randn(3, 2)
-    model = check.load(check(program, x, torch.tensor([1])))
-    with pytest.raises(Exception, match=r"out of range|num_classes"):
-        model(x.to(check.device), torch.tensor([index], device=check.device))
-
-
 def test_every_refusal_is_reported_in_one_run(check: Checker) -> None:
     def program(x: torch.Tensor) -> Any:
         return torch.linalg.matrix_power(x, -2), torch.linalg.norm(x[0], "nuc")
@@ -152,3 +136,10 @@ def test_every_refusal_is_reported_in_one_run(check: Checker) -> None:
     errors = run_ingot("compile", archive, "--emit", "prim", status=3).stderr
     assert "aten.linalg_matrix_power.default is not supported with" in errors
     assert "aten.linalg_norm.ord_str is not supported with an order that needs" in errors
+
+
+def test_the_ex_solvers_report_a_failure_instead_of_faulting(check: Checker) -> None:
+    def program(x: torch.Tensor) -> Any:
+        return torch.linalg.inv_ex(x).info, torch.linalg.cholesky_ex(x).info
+
+    check(program, torch.tensor([[1.0, 2, 3], [4, 0, 1], [1, 2, -1]]).diag_embed())

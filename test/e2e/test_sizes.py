@@ -50,6 +50,15 @@ def test_a_dim_that_appears_only_in_derived_sizes(check):
     check(lambda x, y: x.sum() + y, ones(16), ones(6), dynamic_shapes=shapes, also=also)
 
 
+def test_sizes_scaled_by_a_decimal(check):
+    def program(x):
+        kept = x[..., : torch.sym_int(x.shape[-1] * 0.3)]
+        return kept + 1, F.interpolate(x, scale_factor=1.2, mode="linear")
+
+    also = [(torch.randn(1, 2, length),) for length in (10, 33, 90)]
+    check(program, torch.randn(1, 2, 20), dynamic_shapes=({2: Dim.AUTO},), also=also)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_past_two_to_the_31(check, dynamic):
     """Every element is 0 but for a few, so that what to expect needs no second copy."""

@@ -6,6 +6,8 @@
 
 #include <catch2/catch.hpp>
 
+#include <cmath>
+
 using namespace ingot;
 using sym::Expr;
 
@@ -75,4 +77,22 @@ TEST_CASE("anything else is refused") {
                            "L['y'].size()[0]", "__import__('os')"})
     CHECK_FALSE(parse(text));
   CHECK_FALSE(parse(std::string(100000, '(')));
+}
+
+TEST_CASE("a decimal factor is either refused or rounds as Python's does") {
+  for (int hundredths = 1; hundredths < 200; ++hundredths) {
+    const double factor = hundredths / 100.0;
+    const std::string product = "(" + std::to_string(factor) + " * s0)";
+    if (!parse("math.trunc" + product))
+      continue;
+    auto scaled = [&](int64_t s) { return factor * static_cast<double>(s); };
+    checkValues("math.trunc" + product,
+                [&](int64_t s) { return std::llround(std::trunc(scaled(s))); });
+    checkValues("math.ceil" + product,
+                [&](int64_t s) { return std::llround(std::ceil(scaled(s))); });
+  }
+  CHECK(parse("math.trunc(0.3 * s0)"));
+  CHECK_FALSE(parse("math.trunc(0.7 * s0)"));
+  CHECK_FALSE(parse("math.trunc(0.3 * s0 * s0)"));
+  CHECK_FALSE(parse("0.1 * s0 == 0.3"));
 }
