@@ -291,7 +291,14 @@ add("linalg_solve", SQUARE, randn(2, 6, 4), left=False)
 add("linalg_solve_triangular", SYSTEMS, X, upper=True)
 add("linalg_solve_triangular", SQUARE, randn(2, 6, 4), upper=True, left=False, unitriangular=True)
 for upper in False, True:
-    add("cholesky linalg_cholesky", CUBE @ CUBE.mT, upper=upper)
+    add("cholesky linalg_cholesky linalg_cholesky_ex", CUBE @ CUBE.mT, upper=upper)
+    add("cholesky_solve", X, SYSTEMS, upper)
+    add("cholesky_inverse", SYSTEMS, upper)
+    add("triangular_solve", X, SYSTEMS, upper, True)
+add("linalg_inv_ex", SYSTEMS)
+add("linalg_solve_ex", SYSTEMS, X)
+add("linalg_tensorinv", SQUARE.reshape(2, 2, 4))
+add("linalg_tensorsolve", SQUARE.reshape(2, 4, 2), SQUARE[0], [0, 2])
 
 # Convolution
 add("conv1d", SIGNAL, randn(6, 2, 3), ROW, [2], [1], [1], 2)
