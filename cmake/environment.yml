@@ -14,7 +14,7 @@ dependencies:
   - cuda-nvrtc 13.0.*
   - lld 22.*
   - llvmdev 22.*
-  - minizip 1.*
+  - minizip >=4
   - mlir 22.*
   - ninja
   - nlohmann_json >=3.11

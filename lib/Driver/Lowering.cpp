@@ -13,6 +13,7 @@
 #include "llvm/Support/FormatVariadic.h"
 
 #include <map>
+#include <thread>
 
 using namespace mlir;
 
@@ -130,9 +131,30 @@ llvm::Error addObjects(ModuleOp module, std::vector<std::string> &objects) {
   return llvm::Error::success();
 }
 
+/// Reading a weight for the first time checks its checksum, which takes about as long as writing
+/// it.
+static std::jthread readAhead(const shim::Library &library, const LinkInputs &inputs) {
+  DenseSet<Operation *> needed;
+  for (const shim::Library::Storage &weight : llvm::make_second_range(library.weights))
+    needed.insert(weight.global);
+  for (const shim::Fold &fold : inputs.folds.list)
+    needed.insert_range(fold.inputs);
+  SmallVector<prim::GlobalOp> globals;
+  for (prim::GlobalOp global : ModuleOp(library.variants.front().module).getOps<prim::GlobalOp>())
+    if (global.getFile() && needed.contains(global))
+      globals.push_back(global);
+  return std::jthread([globals, &read = inputs.bytesOf](const std::stop_token &stop) {
+    // Whoever needs the weight meets the same error again.
+    for (const prim::GlobalOp global : globals)
+      if (stop.stop_requested() || llvm::errorToBool(read(global).takeError()))
+        return;
+  });
+}
+
 llvm::Error writeLibrary(ArrayRef<ModuleOp> modules, LinkInputs inputs, StringRef path,
                          unsigned jobs) {
   const shim::Library library(modules, shim::modelName(path));
+  const std::jthread reader = jobs == 1 ? std::jthread() : readAhead(library, inputs);
   for (auto [variant, module] : llvm::enumerate(modules))
     if (llvm::Error error = library.isCuda() ? addImages(library, variant, jobs, inputs.images)
                                              : addObjects(module, inputs.objects))

@@ -32,6 +32,7 @@ class Zoo(nn.Module):
         self.embed = nn.Embedding(7, 160)
         self.head = nn.Linear(160, 7, bias=False)
         self.head.weight = self.embed.weight
+        self.base, self.gain = nn.Parameter(torch.randn(160, 160)), nn.Parameter(torch.randn(160))
         self.unused = nn.Parameter(torch.randn(3))
         flat, gapped = torch.randn(320), torch.randn(320)
         self.left, self.right = nn.Parameter(flat[:160]), nn.Parameter(flat[160:])
@@ -44,7 +45,7 @@ class Zoo(nn.Module):
         self.total += x[0]
         self.cache.copy_(x[1])
         scale = self.left.exp() * self.right + self.even + getattr(self, ODD_NAME)
-        mixed = self.q(x) * self.k(x) + self.v(x)
+        mixed = self.q(x) * self.k(x) + self.v(x) + x @ (self.base * self.gain).tanh()
         return mixed * scale, self.norm(self.conv(image)), self.head(self.embed(ids)), +self.total
 
 
@@ -122,8 +123,9 @@ def test_each_weight_can_be_replaced_alone(module, library, embedded):
     assert_agrees(model, module)
     assert model.weights.keys() == module.state_dict().keys()
     for name in model.weights:
-        if library == embedded and name.startswith(("norm.", "conv.bias")):
-            model.load_weights({"conv.weight": module.conv.weight} | fresh(module, name))
+        if library == embedded and name.startswith(("norm.", "conv.bias", "gain")):
+            large = {"conv.weight": module.conv.weight, "base": module.base}
+            model.load_weights(large | fresh(module, name))
         else:
             model.load_weights(fresh(module, name))
         assert_agrees(model, module)
@@ -147,7 +149,7 @@ def test_a_checkpoint_replaces_everything(module, library, tmp_path):
     save_file(tensors | {"optimizer.step": torch.ones(1)}, tmp_path / "all.safetensors")
     model = ingot.load(library)
     model.load_weights(tmp_path / "all.safetensors")
-    assert torch.equal(model.state()["total"], module.total)
+    assert torch.equal(model.state()["total"].cpu(), module.total)
     assert_agrees(model, module)
     file_of(library).unlink(missing_ok=True)
     assert_agrees(ingot.load(library, weights=tmp_path / "all.safetensors"), module)
@@ -170,7 +172,7 @@ def test_a_refusal_changes_nothing(module, embedded):
         ({"q.wieght": torch.ones(1)}, "there is no weight 'q.wieght'"),
         ({"q.bias": torch.ones(161)}, r"'q.bias' has shape \[161\], expected \[160\]"),
         ({"q.bias": torch.ones(160).half()}, "'q.bias' has dtype float16, expected float32"),
-        ({"norm.weight": torch.ones(48)}, "'norm.weight' was folded with 'conv.weight'"),
+        ({"gain": torch.ones(160)}, "'gain' was folded with 'base'"),
         ({"head.weight": torch.ones(7, 160), "embed.weight": torch.zeros(7, 160)}, "tied"),
     ]:
         with pytest.raises(ingot.InputError, match=message):
@@ -215,7 +217,7 @@ def test_overwriting_the_file_does_not_reach_a_loaded_model(module, external):
     file_of(external).write_bytes(b"gone")
     assert_agrees(model, module)
     with pytest.raises(ingot.InputError, match="has been overwritten"):
-        model.load_weights({"norm.weight": torch.ones(48)})
+        model.load_weights({"gain": torch.ones(160)})
     assert_agrees(model, module)
 
 
@@ -237,6 +239,22 @@ def test_a_run_sees_old_weights_or_new_ones(module, embedded, target):
     while thread.is_alive():
         result = model(*given)[0]
         assert any(torch.equal(result, answer) for answer in answers)
+
+
+@pytest.mark.parametrize("flags", ["--quantize int8", "--quantize int4", "--precision bf16"])
+def test_a_replaced_weight_is_packed_as_the_compiler_would(check, flags):
+    def compiled(seed: int):
+        torch.manual_seed(seed)
+        module = nn.TransformerEncoderLayer(128, 2, 256, dropout=0, batch_first=True).eval()
+        return module, check.compile(check.export(module, x), *flags.split())
+
+    x = torch.randn(1, 3, 128)
+    (_, first), (module, second) = compiled(1), compiled(2)
+    model, x = check.load(first), x.to(check.device)
+    expected = check.load(second)(x)
+    assert not torch.equal(model(x), expected)
+    model.load_weights(module.state_dict())
+    assert torch.equal(model(x), expected)
 
 
 class Twins(nn.Module):

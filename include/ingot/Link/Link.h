@@ -8,7 +8,7 @@
 namespace ingot {
 
 /// The value of a weight, or the first value of a state. It may be longer than the global. That of
-/// a folded weight need only stay valid until the next is asked for.
+/// a folded weight need only stay valid until the next is asked for. Any thread may ask for others.
 using WeightSource = std::function<llvm::Expected<llvm::ArrayRef<char>>(prim::GlobalOp)>;
 
 struct LinkInputs {
