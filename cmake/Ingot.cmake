@@ -1,6 +1,9 @@
 # Finds MLIR and defines the functions that every directory's CMakeLists.txt uses.
 
-find_program(INGOT_TABLEGEN mlir-tblgen REQUIRED HINTS /usr/lib/llvm-22/bin)
+# The MLIR beside the compiler comes first, so that a conda environment uses its own.
+file(REAL_PATH ${CMAKE_CXX_COMPILER} compiler)
+cmake_path(GET compiler PARENT_PATH compiler_folder)
+find_program(INGOT_TABLEGEN mlir-tblgen REQUIRED HINTS ${compiler_folder} /usr/lib/llvm-22/bin)
 file(REAL_PATH ${INGOT_TABLEGEN} tablegen)
 cmake_path(GET tablegen PARENT_PATH INGOT_LLVM_TOOLS)
 cmake_path(GET INGOT_LLVM_TOOLS PARENT_PATH INGOT_LLVM_ROOT)
