@@ -1,4 +1,4 @@
-"""What `--no-functionalize` keeps, all the way to the launches."""
+"""What `--no-functionalize` keeps, all the way to the launches, and what is done in place."""
 
 import pytest
 import torch
@@ -43,3 +43,13 @@ def test_a_cache_is_written_where_it_lies(check):
     args = torch.randn(2, 4096, 8), torch.tensor([5]), torch.randn(2, 1, 8)
     compiled = check(step, *args, flags=["--no-functionalize"])
     assert compiled.inspect()["workspace_bytes"] < args[0].nbytes // 2
+
+
+def test_functionalization_puts_a_write_back_in_place(check):
+    def program(x, y):
+        x.mul_(2).add_(y)
+        return y.sum(0)
+
+    compiled = check(program, *torch.randn(2, 64, 40))
+    assert compiled.inspect()["workspace_bytes"] < 64 * 40 * 4
+    assert "copy" not in [kernel["kind"] for kernel in compiled.inspect()["kernels"]]

@@ -92,8 +92,10 @@ class Interpreter:
         ):
             raise Undefined(step.code)
         try:
-            for run in self.runs:
-                run[step.name] = eval(step.code, NAMESPACE, run)
+            # On a Xeon, oneDNN has given an impossible sum for a grouped bf16 convolution.
+            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None):
+                for run in self.runs:
+                    run[step.name] = eval(step.code, NAMESPACE, run)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             raise Undefined(step.code) from error
         result = self[step.name]
