@@ -90,7 +90,8 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   if (fast)
     passes.addPass(createAssignLayouts());
   passes.addPass(createResolveCollisions());
-  passes.addPass(createSortScatters());
+  if (fast)
+    passes.addPass(createSortScatters());
   passes.addPass(createExpandComposites());
   passes.addPass(createPackWeights());
   if (rearrange)
@@ -102,8 +103,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   if (fuse && fast)
     passes.addPass(createFusePrologues());
   passes.addPass(createDescribeKernels());
-  if (options.training)
-    passes.addPass(createUpdateInPlace());
+  passes.addPass(createUpdateInPlace());
 }
 
 void addKernelToPlan(OpPassManager &passes) {
