@@ -197,7 +197,7 @@ std::optional<Tensor> withoutCausal(Tensor mask, Visibility visibility) {
   if (!factors.causal || (visibility.finite && !factors.others.empty()))
     return std::nullopt;
   ImplicitLocOpBuilder &builder = mask.getBuilder();
-  builder.setLoc(mergeOrigins(builder.getLoc(), factors.loc));
+  builder.setLoc(mergeOrigins(factors.loc, builder.getLoc()));
   Tensor rest;
   for (const Literal &factor : factors.others)
     rest = rest ? rest & factor.over(mask) : factor.over(mask);

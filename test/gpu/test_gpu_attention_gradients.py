@@ -34,7 +34,7 @@ def run_fused(check, trial, kernels):
     compiled = check.compile(trial.archive, "--train")
     if check.target != "cpu":
         names = [kernel["name"] for kernel in compiled.inspect()["kernels"]]
-        assert names.count("attention_gradient") == kernels
+        assert sum(name.startswith("attention_gradient") for name in names) == kernels
         assert not [name for name in names if name.startswith("gemm")]
     trial.compare(compiled)
     if check.target == "cpu":

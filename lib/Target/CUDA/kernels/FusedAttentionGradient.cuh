@@ -45,6 +45,8 @@ public:
         forEachTile([&](auto tile) { produce(tile, progress); });
     } else {
       growRegisters<kNarrow ? 232 : 240>();
+      if (warp >= 8)
+        passTurn(1);
       forEachTile([&](auto tile) { consume(tile, progress, warp - 4); });
       awaitStoreReads<0>();
     }
@@ -209,6 +211,11 @@ private:
     }
   }
 
+  // Warpgroups take turns at the exponentials. In lockstep, they would both want those, and then
+  // both want the tensor cores.
+  INLINE static void awaitTurn(int consumer) { syncNamed(1 + consumer, 256); }
+  INLINE static void passTurn(int consumer) { arriveNamed(2 - consumer, 256); }
+
   template <class Tile>
   INLINE void consume(Tile tile, Progress &progress, int warp) const {
     constexpr bool kKeyRows = Tile::kKeyRows;
@@ -244,6 +251,8 @@ private:
         wgmmaWait<0>();
         releaseLast();
         release(ring.stage);
+        awaitTurn(consumer);
+        passTurn(consumer);
         continue;
       }
       const u32 columns = columnPair(ring.stage);
@@ -260,23 +269,20 @@ private:
       wgmmaWait<1>();
       pinRegisters(weights);
       releaseLast();
+      awaitTurn(consumer);
+      pinRegisters(weights);
       strip.weigh(weights, scale * kLog2e, mask, cover);
       pinRegisters(weights);
 
       Packed packed, ofScores;
-      const auto startSecondSums = [&] {
-        FOR_LANES(i, 16) packed[i] = pack<T>(weights[2 * i], weights[2 * i + 1]);
-        if constexpr (kKeyRows)
-          startSums(ofSecond, packed, columns + kSecondHalf);
-      };
-      if constexpr (kKeyRows && kNarrow)
-        startSecondSums();
-      wgmmaWait<(kKeyRows && kNarrow)>();
+      wgmmaWait<0>();
       pinRegisters(ofWeights);
       strip.template differentiate<T>(weights, ofWeights, ofScores);
-      if constexpr (kKeyRows && !kNarrow) {
-        pinRegisters(ofScores);
-        startSecondSums();
+      pinRegisters(ofScores);
+      passTurn(consumer);
+      if constexpr (kKeyRows) {
+        FOR_LANES(i, 16) packed[i] = pack<T>(weights[2 * i], weights[2 * i + 1]);
+        startSums(ofSecond, packed, columns + kSecondHalf);
       }
       startSums(ofFirst, ofScores, columns);
       inUse = ring.stage;
