@@ -55,7 +55,7 @@ struct MemoryFile {
 
 Expected<HostTensor> readMember(unzFile zip) {
   unz_file_info64 info;
-  std::string name(UINT16_MAX + 1, '\0');
+  std::string name(UINT16_MAX, '\0'); // minizip-ng takes this size in 16 bits.
   if (unzGetCurrentFileInfo64(zip, &info, name.data(), name.size(), nullptr, 0, nullptr, 0))
     return malformed("the zip archive is damaged");
   // Some releases of minizip hand back the marker that stands for a 64-bit size or offset.

@@ -41,10 +41,11 @@ static char library_folder[PATH_MAX];
 void ingot_weights_locate(void) {
   Dl_info unused;
   struct link_map *map = NULL;
-  if (!ingot_sources.file || !dladdr1(library_folder, &unused, (void **)&map, RTLD_DL_LINKMAP))
+  if (!ingot_sources.file)
     return;
+  const bool found = dladdr1(library_folder, &unused, (void **)&map, RTLD_DL_LINKMAP);
   // A static library is part of the program, which has no name here.
-  if (realpath(*map->l_name ? map->l_name : "/proc/self/exe", library_folder))
+  if (realpath(found && *map->l_name ? map->l_name : "/proc/self/exe", library_folder))
     strrchr(library_folder, '/')[1] = '\0';
   else
     library_folder[0] = '\0';

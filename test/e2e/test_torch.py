@@ -138,6 +138,17 @@ def test_torch_compile_keeps_aliases(device):
     assert transposed.data_ptr() == x.data_ptr() and row.data_ptr() == doubled[1].data_ptr()
 
 
+def test_torch_compile_follows_the_seed(device):
+    x = torch.ones(256, device=device)
+    one = torch.compile(lambda x: nn.functional.dropout(x), backend="ingot")
+    other = torch.compile(lambda x: +nn.functional.dropout(x), backend="ingot")
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(1)
+        draws.append(torch.stack([one(x), other(x), one(x)]))
+    assert torch.equal(*draws) and len(draws[0].unique(dim=0)) == 3
+
+
 def test_torch_compile_trains(device):
     eager = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.GELU(), nn.LayerNorm(8)).to(device)
     twin = copy.deepcopy(eager)

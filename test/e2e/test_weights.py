@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 import struct
+import subprocess
 import threading
 from pathlib import Path
 
@@ -178,6 +179,47 @@ def test_a_refusal_changes_nothing(module, embedded):
         with pytest.raises(ingot.InputError, match=message):
             model.load_weights({"k.bias": torch.ones(160)} | values)
     assert_agrees(model, module)
+
+
+C_PROGRAM = r"""
+#include "model.h"
+#include <stdio.h>
+
+int main(void) {
+  static float bias[160], total[160];
+  int64_t size = 160;
+  const char *names[] = {"q.bias", "total"};
+  DLTensor values[2] = {{bias, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size, NULL, 0}};
+  ingot_error error;
+  ingot_model *model;
+  ingot_context *context;
+  values[1] = values[0];
+  bias[7] = 42;
+  if (model_load(NULL, &model, &error) || ingot_weights_write(model, names, values, 2, &error) ||
+      ingot_context_create(model, NULL, &context, &error))
+    return puts(error.message);
+  values[1].data = total;
+  ingot_state_read(context, "total", &values[1], NULL, NULL);
+  printf("%zu %g ", model_get_api()->info->num_weights, total[7]);
+  names[1] = names[0];
+  ingot_weights_write(model, names, values, 2, &error);
+  puts(error.message);
+  return 0;
+}
+"""
+
+
+def test_from_c_with_a_strict_compiler(module, embedded, tmp_path, monkeypatch):
+    compiler = shutil.which("clang-22") or "cc"
+    monkeypatch.setenv("INGOT_CC", compiler)
+    archive = next(embedded.parents[1].glob("*/model.pt2"))
+    options = "--target", "cpu", "--weights", "external"
+    run_ingot("compile", archive, "-o", tmp_path / "libmodel.a", *options)
+    (tmp_path / "main.c").write_text(C_PROGRAM)
+    command = [compiler, "-std=c99", "-static", "main.c", "libmodel.a", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    printed = subprocess.run(tmp_path / "a.out", cwd="/", capture_output=True, text=True).stdout
+    assert printed == f"{len(module.state_dict())} 42 the weight 'q.bias' is given twice\n"
 
 
 def with_header(header: object, data: bytes = b"") -> bytes:

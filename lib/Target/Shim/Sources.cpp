@@ -73,7 +73,7 @@ void printNames(const Sources &sources, raw_ostream &os) {
   // Layers repeat their shapes, and the C compiler's time goes by the number of objects.
   llvm::StringMap<std::string> arrays;
   auto share = [&](StringRef type, auto items) {
-    const std::string text = array(type, items);
+    const std::string text = type.str() + array(type, items);
     auto [found, isNew] = arrays.try_emplace(text, "source_list_" + llvm::utostr(arrays.size()));
     if (isNew)
       os << formatv("static const {0} {1}[] = {{{2}{3}0};\n", type, found->second,

@@ -25,7 +25,7 @@ from ._compile import _find_compiler
 from ._compile import compile as compile_library
 from ._errors import InputError
 from ._library import Library
-from ._model import Model
+from ._model import _RANDOM_STATE, Model
 
 aten = torch.ops.aten
 convert_element_type = torch.ops.prims.convert_element_type.default
@@ -147,6 +147,13 @@ def _dynamic_sizes(value: Any) -> Any:
     return varying if isinstance(value, torch.SymInt) else None
 
 
+def _call(model: Model, inputs: Sequence[Any]) -> Any:
+    # Otherwise all graphs would draw the same numbers, whatever torch.manual_seed was told.
+    if _RANDOM_STATE in model._storages:
+        model.seed(int(torch.randint(2**63 - 1, (), device="cpu")))
+    return model(*inputs)
+
+
 class _Compiled:
     """Runs a graph that takes flat inputs, with a library for each case that it has met."""
 
@@ -169,11 +176,11 @@ class _Compiled:
         for model in self._models:
             # Export may have assumed more about the sizes than Dynamo did.
             with contextlib.suppress(InputError):
-                return model(*inputs)
+                return _call(model, inputs)
         with self._lock:
             model = self._compile(given)
             self._models.append(model)
-        return model(*inputs)
+        return _call(model, inputs)
 
     def _compile(self, inputs: Sequence[Any]) -> Model:
         # Export reads no values. Fresh tensors share no memory, as later calls' need not.

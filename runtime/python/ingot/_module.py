@@ -22,7 +22,7 @@ class Module(Model, torch.nn.Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(Model.__call__)(self, *args, **kwargs)  # type: ignore[no-untyped-call]
+            return torch.compiler.disable(Model.__call__)(self, *args, **kwargs)
         return Model.__call__(self, *args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
