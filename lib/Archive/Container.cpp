@@ -148,7 +148,7 @@ Error Container::listZip(StringRef bytes, StringRef prefix) {
                     " bytes end before the table of contents. Copy or export it again");
   scope_exit close([&] { unzClose(zip); });
 
-  std::vector<char> nameBuffer(UINT16_MAX + 1);
+  std::vector<char> nameBuffer(UINT16_MAX); // minizip-ng takes this size in 16 bits.
   int status = unzGoToFirstFile(zip);
   for (; status == UNZ_OK; status = unzGoToNextFile(zip)) {
     unz_file_info64 info;
