@@ -73,6 +73,20 @@ aten::CallOp withIndices(aten::CallOp op) {
   return wider;
 }
 
+/// The statistics that a norm or an attention returns are for eager's backward pass, which takes no
+/// gradient of them.
+void holdStatistics(aten::CallOp op) {
+  StringRef family = op.getOperator().family;
+  if (family != "Normalization" && !op.getCallee().starts_with("_scaled_dot_product") &&
+      !op.getCallee().starts_with("_native_batch_norm"))
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op->getNextNode());
+  for (Value result : op->getResults().drop_front())
+    if (!result.use_empty())
+      if (Value marked = held({builder, result}).value(); marked != result)
+        result.replaceAllUsesExcept(marked, marked.getDefiningOp());
+}
+
 LogicalResult attach(aten::CallOp op, const OperatorGradient &rule) {
   ImplicitLocOpBuilder builder(op.getLoc(), op->getNextNode());
   Tensor result(builder, op->getResult(0));
@@ -105,10 +119,11 @@ namespace {
 
 struct AttachGradients : impl::AttachGradientsBase<AttachGradients> {
   void runOnOperation() override {
-    func::FuncOp function = autodiff::findTrained(getOperation());
-    if (!function)
-      return;
-    for (aten::CallOp op : llvm::to_vector(function.getOps<aten::CallOp>())) {
+    SmallVector<aten::CallOp> calls;
+    for (func::FuncOp function : autodiff::findRecorded(getOperation()))
+      llvm::append_range(calls, function.getOps<aten::CallOp>());
+    for (aten::CallOp op : calls) {
+      autodiff::holdStatistics(op);
       if (op.getCallee() == "detach_copy.default") {
         ImplicitLocOpBuilder builder(op.getLoc(), op);
         op->replaceAllUsesWith(ValueRange(autodiff::held({builder, op.getInputs()[0]}).value()));

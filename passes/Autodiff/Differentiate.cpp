@@ -3,6 +3,7 @@
 #include "Step.h"
 #include "Training.h"
 
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Dialect/Prim/Detach.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Support/Origin.h"
@@ -39,11 +40,12 @@ static Tensor tile(ArrayRef<Adjoint::Box> boxes, Sizes shape, size_t axis) {
   return next == shape[axis] ? concat(parts, static_cast<int64_t>(axis)) : Tensor();
 }
 
+void Adjoint::add(Tensor more, Tensor itsRowSums) {
+  rowSums = whole ? Tensor() : itsRowSums;
+  whole = whole ? whole + more : more;
+}
+
 Tensor Adjoint::total(TensorType type) {
-  auto add = [&](Tensor more) {
-    rowSums = {};
-    whole = whole ? whole + more : more;
-  };
   for (size_t axis = 0; axis < type.getShape().size() && !boxes.empty(); ++axis) {
     if (Tensor tiled = tile(boxes, type.getShape(), axis)) {
       add(tiled);
@@ -66,9 +68,7 @@ void Step::give(unsigned index, Tensor gradient, Tensor itsRowSums) {
   if (!needs(index))
     return;
   gradient = gradient.to(operand(index).dtype()).expand(operand(index).shape());
-  Adjoint &adjoint = adjoints.of[op->getOperand(index)];
-  adjoint.rowSums = adjoint.whole ? Tensor() : itsRowSums;
-  adjoint.whole = adjoint.whole ? adjoint.whole + gradient : gradient;
+  adjoints.of[op->getOperand(index)].add(gradient, itsRowSums);
 }
 
 void Step::giveBox(unsigned index, Tensor part, Sizes start) {
@@ -140,6 +140,24 @@ LogicalResult applyRule(Step &s) {
   return outcome;
 }
 
+/// Gives a branch or a loop functions of its own, and returns them.
+SmallVector<func::FuncOp> copyCallees(Operation *op) {
+  SymbolTable symbols(op->getParentOfType<ModuleOp>());
+  SmallVector<func::FuncOp> copies;
+  for (NamedAttribute attribute : llvm::to_vector(op->getAttrs())) {
+    auto name = dyn_cast<FlatSymbolRefAttr>(attribute.getValue());
+    if (!name)
+      continue;
+    func::FuncOp copy = copies.emplace_back(symbols.lookup<func::FuncOp>(name.getValue()).clone());
+    op->setAttr(attribute.getName(), FlatSymbolRefAttr::get(symbols.insert(copy)));
+  }
+  for (func::FuncOp copy : copies)
+    for (Operation &inner : copy.front())
+      if (isControl(&inner))
+        copyCallees(&inner);
+  return copies;
+}
+
 class Differentiator {
 public:
   explicit Differentiator(func::FuncOp function)
@@ -147,6 +165,7 @@ public:
         builder(function.getLoc(), terminator),
         adjoints{findActive(function, false), DenseMap<Value, Adjoint>()} {}
 
+  /// Only `losses` take a gradient, if there are any. A branch may have some that are constant.
   LogicalResult run(ArrayRef<unsigned> losses) {
     auto forward = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
     unsigned inputs = function.getNumArguments();
@@ -159,7 +178,7 @@ public:
       returnGradientOf(function.getArgument(i));
     for (auto global : function->getParentOfType<ModuleOp>().getOps<GlobalOp>())
       returnGradientsOf(global);
-    return failure(refused);
+    return failure(refused || failed(checkNames()));
   }
 
   /// An archive's own gradients are those for a loss whose gradient is 1.
@@ -193,17 +212,17 @@ private:
     for (auto [index, output] : llvm::enumerate(terminator->getOperands())) {
       if (!losses.empty() && !llvm::is_contained(losses, index))
         continue;
-      if (!adjoints.active.contains(output)) {
+      if (!adjoints.active.contains(output) && function.isPublic()) {
         if (losses.empty())
           continue;
         return emitError(function.getLoc()) << "--loss " << index << " names an output that "
                                             << "depends on nothing that is trained";
       }
       Tensor tangent = addTangent(index);
-      Tensor &whole = adjoints.of[output].whole;
-      whole = whole ? whole + tangent : tangent;
+      if (adjoints.active.contains(output))
+        adjoints.of[output].add(tangent);
     }
-    if (adjoints.of.empty())
+    if (adjoints.of.empty() && function.isPublic())
       return emitError(function.getLoc())
              << "there is nothing to train: no output depends on a parameter or an input that "
              << "requires a gradient (--input-grad asks for an input's)";
@@ -212,6 +231,8 @@ private:
 
   LogicalResult visit(Operation *op) {
     builder.setLoc(op->getLoc());
+    if (auto branch = dyn_cast<IfOp>(op))
+      return visitBranch(branch);
     for (Value result : op->getResults()) {
       auto found = adjoints.of.find(result);
       if (found == adjoints.of.end() || typeOf(result).getNumElements() == 0)
@@ -226,6 +247,56 @@ private:
       if (failed(applyRule(step)))
         return refuse(op);
     }
+    return success();
+  }
+
+  /// Takes the same branch again, with code that recomputes it and then differentiates it.
+  LogicalResult visitBranch(IfOp op) {
+    SmallVector<unsigned> losses;
+    SmallVector<Value> tangents;
+    for (OpResult result : op->getResults()) {
+      if (auto found = adjoints.of.find(result); found != adjoints.of.end()) {
+        losses.push_back(result.getResultNumber());
+        tangents.push_back(found->second.total(typeOf(result)).value());
+      }
+    }
+    if (losses.empty())
+      return success();
+
+    ValueRange inputs = op.getInputs().drop_back(!op.getHolds());
+    auto again = cast<IfOp>(builder.clone(*op));
+    for (func::FuncOp callee : copyCallees(again)) {
+      for (auto [index, input] : llvm::enumerate(inputs))
+        if (adjoints.active.contains(input))
+          callee.setArgAttr(index, kRequiresGradAttribute, builder.getUnitAttr());
+      if (failed(Differentiator(callee).run(losses)))
+        return failure();
+      callee.front().getTerminator()->eraseOperands(0, op.getNumResults());
+      callee.setType(builder.getFunctionType(callee.getArgumentTypes(),
+                                             callee.front().getTerminator()->getOperandTypes()));
+      callee.removeArgAttrsAttr();
+      callee.removeResAttrsAttr();
+    }
+    again->insertOperands(inputs.size(), tangents);
+    auto active =
+        llvm::filter_to_vector(inputs, [&](Value v) { return adjoints.active.contains(v); });
+    Operation *gradients =
+        builder.create(OperationState(op.getLoc(), op->getName(), again->getOperands(),
+                                      ValueRange(active).getTypes(), again->getAttrs()));
+    again.erase();
+    for (auto [input, gradient] : llvm::zip(active, gradients->getResults()))
+      adjoints.of[input].add({builder, gradient});
+    return success();
+  }
+
+  /// Users find gradients by name.
+  LogicalResult checkNames() {
+    DenseSet<Attribute> names;
+    for (unsigned i = 0; i < function.getNumResults(); ++i)
+      if (auto name = function.getResultAttrOfType<StringAttr>(i, kNameAttribute);
+          name && !names.insert(name).second)
+        return emitError(function.getLoc()) << "an input and a parameter that both get a gradient "
+                                            << "are named '" << name.getValue() << "'; rename one";
     return success();
   }
 
@@ -303,8 +374,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
       differentiator.scaleGradients(joint.getAs<IntegerAttr>("loss").getInt());
     else if (failed(differentiator.run(llvm::to_vector(losses))))
       return signalPassFailure();
-    for (auto op : llvm::make_early_inc_range(function.getOps<prim::DetachOp>()))
-      autodiff::removeDetach(op);
+    getOperation().walk(autodiff::removeDetach);
   }
 };
 

@@ -72,6 +72,16 @@ std::pair<Tensor, Tensor> ofBinary(Fn fn, Tensor a, Tensor b, Tensor y, Tensor g
   }
 }
 
+/// Whether `op` is one step of an operator's formula, such as the sigmoids of an LSTM. If it
+/// overflows there, the operator has saturated, and eager's gradient is 0 and not NaN.
+bool isInsideOperator(mlir::Operation *op) {
+  return llvm::any_of(op->getUsers(), [&](mlir::Operation *user) {
+    auto sum = mlir::dyn_cast<MapOp>(user);
+    return sum && sum.getFn() == Fn::Add && !mlir::isa<mlir::UnknownLoc>(op->getLoc()) &&
+           user->getLoc() == op->getLoc();
+  });
+}
+
 } // namespace
 
 void differentiate(MapOp op, Step &s) {
@@ -91,6 +101,8 @@ void differentiate(MapOp op, Step &s) {
     s.give(1, where(s.operand(0), g, 0));
     return s.give(2, where(s.operand(0), 0, g));
   default:
+    if (fn == Fn::Exp && isInsideOperator(op))
+      return s.give(0, where(eq(g, 0), 0, g * s.result));
     if (op.getInputs().size() == 1)
       return s.give(0, ofUnary(fn, widened(s.operand(0)), widened(s.result), widened(g)));
     auto [first, second] =

@@ -24,7 +24,8 @@ public:
 
   LogicalResult run() {
     for (BlockArgument argument : function.getArguments())
-      if (function.getArgAttr(argument.getArgNumber(), kRequiresGradAttribute))
+      if (function.isPrivate() ||
+          function.getArgAttr(argument.getArgNumber(), kRequiresGradAttribute))
         active.insert(argument);
     SymbolTable symbols(function->getParentOp());
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front()))) {
@@ -62,9 +63,10 @@ private:
     SmallVector<Value> written = call ? call.getWrittenTensors() : SmallVector<Value>();
     bool records = false;
     for (OpOperand &operand : op->getOpOperands()) {
-      if (!isActive(operand.get()))
+      bool isStatistic = statistics.contains(origins.getRoot(operand.get()));
+      if (!isActive(operand.get()) && !isStatistic)
         continue;
-      if (!isHidden(operand.get()))
+      if (!isHidden(operand.get()) && !isStatistic)
         records = true;
       else if (!llvm::is_contained(written, operand.get()))
         operand.set(emit("detach_copy.default", operand.get()));
@@ -81,7 +83,10 @@ private:
                << "view of another tensor, which is not supported. Clone the view first";
     }
     for (Value target : written) {
-      if (isHidden(target) && (records || isActive(target)))
+      if (call.getOperator().trait == aten::Trait::UpdatesRunningStats) {
+        if (records)
+          statistics.insert(origins.getRoot(target));
+      } else if (isHidden(target) && (records || isActive(target)))
         keepGradientOf(target, op);
       else if (records)
         active.insert(origins.getRoot(target));
@@ -133,6 +138,8 @@ private:
   ViewOrigins origins;
   ImplicitLocOpBuilder builder;
   DenseSet<Value> active; ///< Roots
+  /// Roots that a batch norm has updated, which it does without recording.
+  DenseSet<Value> statistics;
   DenseSet<Value> detached;
 };
 
@@ -143,7 +150,7 @@ namespace {
 
 struct MarkDetached : impl::MarkDetachedBase<MarkDetached> {
   void runOnOperation() override {
-    if (func::FuncOp function = autodiff::findTrained(getOperation()))
+    for (func::FuncOp function : autodiff::findRecorded(getOperation()))
       if (failed(autodiff::Marker(function).run()))
         signalPassFailure();
   }

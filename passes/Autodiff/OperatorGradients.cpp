@@ -117,13 +117,16 @@ Tensor ofPower(Call &c, Results y) {
   if (!exponent)
     return {};
   Tensor x = c.as(0, y[0].dtype());
-  return *exponent == 0 ? where(fullLike(x, 0).to(DType::Bool), x, 0)
-                        : sloped(x, *exponent * power(x, *exponent - 1));
+  return *exponent == 0 ? floor(x) : sloped(x, *exponent * power(x, *exponent - 1));
 }
 
 Tensor ofRemainder(Call &c, Results) {
   Tensor a = c.floating(0), b = c.floating(1);
   return a - sloped(b, floorDivide(a, b));
+}
+
+Tensor ofRoundedQuotient(Call &c, Results) {
+  return c.has("rounding_mode") ? floor(c.floating(0)) + floor(c.floating(1)) : Tensor();
 }
 
 Tensor ofHypot(Call &c, Results y) {
@@ -416,8 +419,8 @@ const OperatorGradient kRules[] = {
     {"logaddexp", ofLogAddExp<Fn::Exp>},
     {"logaddexp2", ofLogAddExp<Fn::Exp2>},
     {"frexp", ofFrexp},
-    {"div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",
-     [](Call &c, Results y) { return c.has("rounding_mode") ? y[0] : Tensor(); }},
+    {"div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode", ofRoundedQuotient},
+    {"sign sgn", [](Call &c, Results) { return floor(c.floating(0)); }},
 
     {"lgamma special_gammaln", bySlope<logGammaSlope>},
     {"digamma special_digamma special_psi", bySlope<digammaSlope>},

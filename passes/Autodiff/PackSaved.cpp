@@ -89,4 +89,20 @@ struct PackSaved : impl::PackSavedBase<PackSaved> {
 };
 
 } // namespace
+
+void unifySaved(ArrayRef<ModuleOp> modules) {
+  auto resultOf = [](ModuleOp module) {
+    return plan::getOutputs(module.lookupSymbol<plan::EntryOp>("forward")).back();
+  };
+  sym::Expr room = resultOf(modules[0]).getTensor().getNumElements();
+  for (ModuleOp module : modules)
+    room = sym::max(room, resultOf(module).getTensor().getNumElements());
+  for (ModuleOp module : modules) {
+    prim::TensorType type = resultOf(module).getTensor().with(room);
+    resultOf(module).setTensor(type);
+    plan::getInputs(module.lookupSymbol<plan::EntryOp>(autodiff::kBackward)).back().setTensor(type);
+    autodiff::reportSavedBytes(module, room);
+  }
+}
+
 } // namespace ingot

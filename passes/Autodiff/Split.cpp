@@ -145,8 +145,7 @@ private:
     for (Value value : saved)
       room = room + roomFor(typeOf(value));
 
-    report(module, "saved_bytes",
-           room.range().max == sym::kUnbounded ? json::Value(nullptr) : room.range().max);
+    reportSavedBytes(module, room);
     report(
         module, "training",
         json::Object{{"partition", minCut ? "min-cut" : "default"},

@@ -17,6 +17,7 @@ struct Adjoint {
     sym::Shape start;
   };
 
+  void add(Tensor more, Tensor itsRowSums = {});
   /// Null if nothing was added.
   Tensor total(TensorType type);
 

@@ -17,6 +17,12 @@ func::FuncOp findTrained(ModuleOp module) {
   return nullptr;
 }
 
+SmallVector<func::FuncOp> findRecorded(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+    return function->hasAttr(kTrainAttribute) || function.isPrivate();
+  });
+}
+
 static sym::Shape locate(const Parameter &parameter, Sizes at, Sizes storage) {
   sym::Expr position = parameter.offset;
   for (auto [index, stride] : llvm::zip(at, parameter.strides))

@@ -19,6 +19,8 @@ constexpr int64_t kSavedAlignment = 256;
 
 /// Null if there is none.
 mlir::func::FuncOp findTrained(mlir::ModuleOp module);
+/// That function, and the code of branches and loops, any of which it may call.
+llvm::SmallVector<mlir::func::FuncOp> findRecorded(mlir::ModuleOp module);
 
 /// A trained tensor within a global.
 struct Parameter {
@@ -45,6 +47,11 @@ inline sym::Expr bytesOf(prim::TensorType type) {
 /// The room that a saved value takes.
 inline sym::Expr roomFor(prim::TensorType type) {
   return sym::ceilDiv(bytesOf(type), kSavedAlignment) * kSavedAlignment;
+}
+
+inline void reportSavedBytes(mlir::ModuleOp module, sym::Expr room) {
+  int64_t most = room.range().max;
+  report(module, "saved_bytes", most == sym::kUnbounded ? llvm::json::Value(nullptr) : most);
 }
 
 /// Names come from archives, and may be any bytes.

@@ -1,5 +1,6 @@
 #include "core/checkpoint.h"
 
+#include "core/call.h"
 #include "core/check.h"
 #include "core/safetensors.h"
 
@@ -16,10 +17,30 @@ typedef struct {
   char *stored, *row_major;
 } Staging;
 
+/// Of the whole state, even where a rank holds only a part of it.
+static int64_t bytes_of(size_t index) {
+  const ingot_tensor_info *info = ingot_library.info->states[index];
+  int64_t bytes = info->dtype.bits / 8;
+  for (int32_t axis = 0; axis < info->ndim; ++axis)
+    bytes *= info->shape[axis];
+  return bytes;
+}
+
+/// `host` is in the state's own order.
+static ingot_status copy_state(ingot_context *context, size_t index, const char *host, bool write,
+                               ingot_error *error) {
+  const ingot_tensor_info *info = ingot_library.info->states[index];
+  int64_t strides[info->ndim + 1];
+  ingot_dense_strides(info, info->shape, strides);
+  const DLTensor tensor = {(char *)host,           {kDLCPU, 0}, info->ndim, info->dtype,
+                           (int64_t *)info->shape, strides,     0};
+  return ingot_call_state_copy(context, info->name, &tensor, write, NULL, error);
+}
+
 static ingot_status allocate_staging(Staging *staging, ingot_error *error) {
-  int64_t largest = 1;
+  int64_t largest = 8;
   for (size_t i = 0; i < ingot_library.info->num_states; ++i)
-    largest = max_of(largest, ingot_library.states[i].bytes);
+    largest = max_of(largest, bytes_of(i));
   staging->stored = malloc(2 * largest);
   staging->row_major = staging->stored ? staging->stored + largest : NULL;
   return staging->stored ? INGOT_OK : ingot_out_of_host_memory(error);
@@ -38,7 +59,8 @@ static void reorder(size_t index, const char *from, char *to, bool to_row_major)
   const int64_t width = info->dtype.bits / 8;
   int64_t strides[info->ndim + 1];
   ingot_dense_strides(info, info->shape, strides);
-  for (int64_t i = 0; i < ingot_library.states[index].bytes / width; ++i) {
+  const int64_t count = bytes_of(index) / width;
+  for (int64_t i = 0; i < count; ++i) {
     int64_t stored = 0, rest = i;
     for (int32_t axis = info->ndim - 1; axis >= 0; rest /= info->shape[axis--])
       stored += rest % info->shape[axis] * strides[axis];
@@ -78,7 +100,7 @@ static bool write_header(FILE *file) {
   fwrite(&length, sizeof length, 1, file);
   fputs("{\"__metadata__\":{\"format\":\"pt\",\"ingot.format\":\"1\"}", file);
   int64_t offset = 0;
-  for (size_t i = 0; i < model->num_states; offset += ingot_library.states[i++].bytes) {
+  for (size_t i = 0; i < model->num_states; offset += bytes_of(i++)) {
     const ingot_tensor_info *info = model->states[i];
     fputc(',', file);
     write_name(file, info->name);
@@ -87,8 +109,7 @@ static bool write_header(FILE *file) {
     fputs("\",\"shape\":[", file);
     for (int32_t axis = 0; axis < info->ndim; ++axis)
       fprintf(file, "%s%" PRId64, axis ? "," : "", info->shape[axis]);
-    fprintf(file, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", offset,
-            offset + ingot_library.states[i].bytes);
+    fprintf(file, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", offset, offset + bytes_of(i));
   }
   fprintf(file, "}%*s", (int)(7 - (ftell(file) % 8)), "");
   length = ftell(file) - sizeof length;
@@ -101,16 +122,12 @@ static ingot_status write_file(ingot_context *context, Staging staging, FILE *fi
   if (!write_header(file))
     return refuse_file("write", path, error);
   for (size_t i = 0; i < ingot_library.info->num_states; ++i) {
-    const IngotExtent extent = ingot_library.states[i];
-    if (extent.bytes == 0)
-      continue;
-    INGOT_TRY(ingot_library.backend->transfer(context, staging.stored,
-                                              context->state + extent.offset, extent.bytes,
-                                              INGOT_COPY_TO_HOST, NULL, error));
+    INGOT_TRY(copy_state(context, i, staging.stored, false, error));
     const bool plain = is_row_major(ingot_library.info->states[i]);
     if (!plain)
       reorder(i, staging.stored, staging.row_major, true);
-    if (fwrite(plain ? staging.stored : staging.row_major, extent.bytes, 1, file) != 1)
+    if (fwrite(plain ? staging.stored : staging.row_major, 1, bytes_of(i), file) !=
+        (size_t)bytes_of(i))
       return refuse_file("write", path, error);
   }
   const bool done = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
@@ -181,14 +198,12 @@ static ingot_status read_states(ingot_context *context, Staging staging,
     const ingot_tensor_info *info = ingot_library.info->states[i];
     const DLTensor *saved = find_tensor(file, info->name);
     const char *bytes = (const char *)saved->data + saved->byte_offset;
-    const IngotExtent extent = ingot_library.states[i];
-    if (!is_row_major(info)) {
+    // The file does not align its tensors.
+    if (is_row_major(info))
+      memcpy(staging.stored, bytes, bytes_of(i));
+    else
       reorder(i, bytes, staging.stored, false);
-      bytes = staging.stored;
-    }
-    if (extent.bytes > 0)
-      INGOT_TRY(ingot_library.backend->transfer(context, context->state + extent.offset, bytes,
-                                                extent.bytes, INGOT_COPY_TO_DEVICE, NULL, error));
+    INGOT_TRY(copy_state(context, i, staging.stored, true, error));
   }
   return INGOT_OK;
 }

@@ -31,8 +31,8 @@ from oracle import Call
 
 SAMPLES_PER_ENTRY = 8
 
-# By entry and position: samples that differ from eager for a reason that is understood.
-LEFT_OUT: dict[tuple[str, int], str] = {}
+# Entries whose gradients differ from eager's for a reason that is understood.
+LEFT_OUT = {"as_strided_scatter": "eager's own gradient fails torch.autograd.gradcheck"}
 
 
 def _floats(entry: Any, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
@@ -68,9 +68,7 @@ def samples_of(name: str) -> dict[int, Call]:
     return {
         index: call
         for index, call in spread.items()
-        if (name, index) not in LEFT_OUT
-        and _has_gradient(entry, call)
-        and traces_as_it_runs(function, call)
+        if _has_gradient(entry, call) and traces_as_it_runs(function, call)
     }
 
 
@@ -120,7 +118,9 @@ def differentiable_entries() -> list[str]:
     return [
         name
         for name, entry in ENTRIES.items()
-        if entry.supports_autograd and name in table and table[name][0] == Verdict.PASS
+        if entry.supports_autograd
+        and name not in LEFT_OUT
+        and table.get(name, [None])[0] == Verdict.PASS
     ]
 
 

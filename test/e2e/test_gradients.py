@@ -168,6 +168,40 @@ def test_detach_and_no_grad(check):
     trial.run("--no-functionalize")
 
 
+class Branching(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        def positive(x):
+            inner = torch.cond(x[0, 0] > 0, lambda x: x.sqrt(), lambda x: x * x.detach(), (x,))
+            return self.layer(inner).relu(), x.exp()
+
+        # The square root would give NaN gradients, were its branch not skipped.
+        return torch.cond(x.sum() > 0, positive, lambda x: (x.sin(), torch.ones_like(x)), (x,))
+
+
+def test_only_the_branch_that_ran_is_differentiated(check):
+    x = torch.rand(3, 4) + 1
+    mixed = x.clone()
+    mixed[0, 0] = -1
+    calls = [(each.requires_grad_(),) for each in (mixed, -x)]
+    Trial(check, Branching(), x.requires_grad_(), also=calls).run_both()
+
+
+def test_saturated_gates_and_running_statistics(check):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.norm = torch.nn.GRUCell(4, 4), torch.nn.BatchNorm1d(4)
+
+        def forward(self, x):
+            return self.cell(x * 1000) + self.norm(x) * self.norm.running_var.clone()
+
+    Trial(check, Model(), leaf(5, 4)).run()
+
+
 class Mutating(torch.nn.Module):
     """Overwrites an input, a buffer and temporaries after the gradient has a use for them."""
 

@@ -19,6 +19,9 @@ namespace ingot {
 /// been imported. Fails if an option names something that the model lacks.
 llvm::Error selectTrained(mlir::ModuleOp module, const TrainingOptions &options);
 
+/// Gives the planned `modules` of one library's targets a `saved` tensor that suits them all.
+void unifySaved(llvm::ArrayRef<mlir::ModuleOp> modules);
+
 namespace autodiff {
 
 /// On the function to differentiate.
