@@ -74,6 +74,8 @@ public:
         return error;
       modules.push_back(*variant.module);
     }
+    if (options.pipeline.training)
+      unifySaved(modules);
     UserCode user;
     if (customOps)
       if (Error error = customOps->build(llvm::map_to_vector(modules, Target::of), options.jobs)

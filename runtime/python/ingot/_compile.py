@@ -54,6 +54,8 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if value is True:
             flags.append(flag)
+        elif isinstance(value, list | tuple):
+            flags += [f"{flag}={each}" for each in value]
         elif value is not None and value is not False:
             flags.append(f"{flag}={value}")
     return flags
@@ -66,6 +68,7 @@ def compile(
 
     `program` is an ExportedProgram, the path of an archive, or a dictionary of either by the name
     of the entry point. Other keywords become the command's flags: `no_fuse=True`, `jobs=4`.
+    A list repeats its flag.
     """
     entries = program if isinstance(program, Mapping) else {"forward": program}
     command = [
