@@ -96,7 +96,8 @@ std::optional<Visibility> asVisibility(Tensor mask) {
 /// A bool mask as a conjunction, in the axis variables [batch, head, query, key].
 class MaskFactors {
 public:
-  explicit MaskFactors(Value mask) : loc(mask.getLoc()), at(axisVariables(shapeOf(mask))) {}
+  explicit MaskFactors(Value mask)
+      : loc(UnknownLoc::get(mask.getContext())), at(axisVariables(shapeOf(mask))) {}
 
   void add(Literal literal) {
     Element element = lookThroughViews(literal.element);

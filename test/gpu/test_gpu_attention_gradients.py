@@ -30,14 +30,14 @@ def qkv(batch, heads, queries, keys, size, kv_heads=None, width=None, dtype=BF16
     )
 
 
-def run_fused(check, trial, kernels):
-    compiled = check.compile(trial.archive, "--train")
+def run_fused(check, trial, kernels, *flags):
+    compiled = check.compile(trial.archive, "--train", *flags)
     if check.target != "cpu":
         names = [kernel["name"] for kernel in compiled.inspect()["kernels"]]
         assert sum(name.startswith("attention_gradient") for name in names) == kernels
         assert not [name for name in names if name.startswith("gemm")]
     trial.compare(compiled)
-    if check.target == "cpu":
+    if check.target == "cpu" or flags:
         return
     # Again, on each kernel's last candidate, which is nearly always an mma.sync one.
     offered = check.compile(trial.archive, "--train", "--kernels", "lazy").inspect()["kernels"]
@@ -99,6 +99,16 @@ def test_dynamic_batch_and_length(check):
     sizes = ({0: batch, 2: length},) * 3 + ({0: batch, 3: length},)
     also = [draw(1, 7), draw(3, 129), draw(1, 320)]
     run_fused(check, Trial(check, program, *draw(2, 40), dynamic_shapes=sizes, also=also), 2)
+
+
+def test_a_checkpointed_attention_stays_fused(check):
+    class Attend(torch.nn.Module):
+        def forward(self, x):
+            return causal(x, x * 2, x * 3)
+
+    (draw, *_), model = qkv(1, 2, 70, 70, 16), torch.nn.Sequential(Attend(), Attend())
+    trial = Trial(check, model, draw())
+    run_fused(check, trial, 2, "--checkpoint", "0")
 
 
 class TiedHead(torch.nn.Module):
