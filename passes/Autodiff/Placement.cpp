@@ -211,7 +211,9 @@ private:
     for (auto [op, module] : modules) {
       if (!canRecompute(op))
         continue;
-      if (leaves(op, module))
+      // An attention's statistics go wherever it does.
+      auto statistics = dyn_cast<AttentionStatisticsOp>(op);
+      if (leaves(statistics && attentionOf(statistics) ? attentionOf(statistics) : op, module))
         boundary.insert(op);
       else
         interior.insert(op);
