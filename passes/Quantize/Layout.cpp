@@ -26,9 +26,13 @@ Layout::Layout(TensorType type, Quantization quantization, Target target)
     : type(type), quantization(quantization), gpu(target.isGpu()), bandRows(gpu ? 16 : 1),
       bandsInMatrix(sym::ceilDiv(type.getShape().end()[-2], bandRows)),
       bands(sym::product(type.getShape().drop_back(2)) * bandsInMatrix),
-      groups(sym::ceilDiv(type.getShape().back(), kGroup)), digits{kGroup}, order{0, 1, 2} {
-  if (!gpu)
+      groups(sym::ceilDiv(type.getShape().back(), kGroup)), digits{8, 8}, order{0, 1, 2, 3} {
+  if (!gpu) {
+    // One shift of a tile's eight words then gives a vector of consecutive codes.
+    if (grouped())
+      std::swap(order[2], order[3]);
     return;
+  }
   // In mma.sync's A, lane 4 * Quad + Member has rows Quad and Quad + 8, and of each slice of 16
   // columns a pair on each side. It loads four words at once, and decodes codes 16 bits apart.
   enum Axis { Band, Group, Lower, Quad, Half, Slice, Side, Member, Pair };

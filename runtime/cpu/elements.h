@@ -16,7 +16,8 @@
 #define INGOT_UNROLL _Pragma("GCC unroll 8")
 
 /// A packed row is made of whole groups. In int4, each has its codes and then a float scale and
-/// offset. Otherwise each is a byte for an element, and the row ends with one float scale.
+/// offset, with code k in nibble k / 8 of word k % 8. Otherwise each is a byte for an element, and
+/// the row ends with one float scale.
 enum { INGOT_GROUP = 64, INGOT_INT4_GROUP_BYTES = INGOT_GROUP / 2 + 2 * sizeof(float) };
 
 static inline bool ingot_is_packed(IngotCpuType type) { return type >= INGOT_CPU_PACKED_INT8; }
@@ -69,9 +70,9 @@ INGOT_AVX2 INGOT_SPECIALIZE __m256 ingot_decode(IngotCpuType type, const char *d
   if (type == INGOT_CPU_PACKED_INT4) {
     const char *group = data + index / INGOT_GROUP * INGOT_INT4_GROUP_BYTES;
     const float *affine = (const float *)(group + INGOT_GROUP / 2);
-    __m256i word = _mm256_set1_epi32(((const int32_t *)group)[index % INGOT_GROUP / 8]);
-    word = _mm256_srlv_epi32(word, _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
-    __m256 codes = _mm256_cvtepi32_ps(_mm256_and_si256(word, _mm256_set1_epi32(15)));
+    __m256i words = _mm256_loadu_si256((const __m256i_u *)group);
+    words = _mm256_srli_epi32(words, (int)(index % INGOT_GROUP / 2));
+    __m256 codes = _mm256_cvtepi32_ps(_mm256_and_si256(words, _mm256_set1_epi32(15)));
     return _mm256_fmadd_ps(codes, _mm256_set1_ps(affine[0]), _mm256_set1_ps(affine[1]));
   }
   __m128i bytes = _mm_loadl_epi64((const __m128i_u *)(data + index));

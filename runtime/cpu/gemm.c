@@ -181,7 +181,8 @@ static void multiply_dots(const Tile *tile, Scratch *scratch) {
   for (int64_t k = 0; k < tile->a.columns; k += DOT_DEPTH) {
     IngotCpuBlock a = slice(tile->a, 0, tile->a.rows, k, DOT_DEPTH);
     IngotCpuBlock b = slice(tile->b, 0, tile->b.rows, k, DOT_DEPTH);
-    int64_t padded = ingot_ceil_div(a.columns, ROW_PADDING) * ROW_PADDING;
+    int64_t unit = ingot_is_packed(b.type) ? INGOT_GROUP : ROW_PADDING;
+    int64_t padded = ingot_ceil_div(a.columns, unit) * unit;
     ingot_cpu_pack(&a, scratch->a, padded + ROW_PADDING, padded);
     ingot_cpu_dot_rows((const float *)scratch->a, padded + ROW_PADDING, a.rows, &b,
                        (float *)tile->c, tile->c_stride, k > 0);

@@ -40,9 +40,53 @@ INGOT_AVX2 INGOT_SPECIALIZE void add_products(int rows, const float *a, int64_t 
   }
 }
 
+INGOT_AVX2 INGOT_SPECIALIZE void add_vectors(int rows, IngotCpuType type, Dots *dots,
+                                             __m256 sums[A_ROWS][B_ROWS]) {
+  const int64_t whole = dots->depth / LANES * LANES, bytes = ingot_element_bytes(type);
+  uintptr_t ahead = dots->ahead;
+  for (int64_t k = 0; k < whole; k += LANES) {
+    __builtin_prefetch((const void *)ahead, 0, 2);
+    __builtin_prefetch((const void *)(ahead + 64), 0, 2);
+    ahead += dots->ahead_step;
+    add_products(rows, dots->a + k, dots->a_stride, type, dots->b, k, sums);
+  }
+  dots->ahead = ahead;
+
+  if (whole < dots->depth) {
+    // A full vector could run off the end of b, or bring in a NaN from the next row.
+    _Alignas(32) char tails[B_ROWS][LANES * sizeof(float)] = {{0}};
+    const char *b[B_ROWS];
+    INGOT_UNROLL
+    for (int j = 0; j < B_ROWS; ++j) {
+      b[j] = tails[j];
+      for (int64_t byte = 0; byte < (dots->depth - whole) * bytes; ++byte)
+        tails[j][byte] = dots->b[j][whole * bytes + byte];
+    }
+    add_products(rows, dots->a + whole, dots->a_stride, type, b, 0, sums);
+  }
+}
+
+/// The same for packed rows, whose padding is finite. A group's addresses and scales are found
+/// once.
+INGOT_AVX2 INGOT_SPECIALIZE void add_groups(int rows, IngotCpuType type, Dots *dots,
+                                            __m256 sums[A_ROWS][B_ROWS]) {
+  uintptr_t ahead = dots->ahead;
+  for (int64_t k = 0; k < dots->depth; k += INGOT_GROUP) {
+    const char *groups[B_ROWS];
+    INGOT_UNROLL
+    for (int j = 0; j < B_ROWS; ++j) {
+      groups[j] = dots->b[j] + ingot_bytes_of(type, k);
+      __builtin_prefetch((const void *)ahead, 0, 2);
+      ahead += dots->ahead_step * (INGOT_GROUP / LANES / B_ROWS);
+    }
+    INGOT_UNROLL
+    for (int at = 0; at < INGOT_GROUP; at += LANES)
+      add_products(rows, dots->a + k + at, dots->a_stride, type, groups, at, sums);
+  }
+  dots->ahead = ahead;
+}
+
 INGOT_AVX2 INGOT_SPECIALIZE void dot_tile(int rows, IngotCpuType type, Dots *dots) {
-  // A packed row is padded with finite values.
-  const int64_t whole = (dots->depth + (ingot_is_packed(type) ? LANES - 1 : 0)) / LANES * LANES;
   __m256 sums[A_ROWS][B_ROWS];
   INGOT_UNROLL
   for (int i = 0; i < rows; ++i) {
@@ -51,28 +95,10 @@ INGOT_AVX2 INGOT_SPECIALIZE void dot_tile(int rows, IngotCpuType type, Dots *dot
       sums[i][j] = _mm256_setzero_ps();
   }
 
-  uintptr_t ahead = dots->ahead;
-  for (int64_t k = 0; k < whole; k += LANES) {
-    __builtin_prefetch((const void *)ahead, 0, 2);
-    if (!ingot_is_packed(type))
-      __builtin_prefetch((const void *)(ahead + 64), 0, 2);
-    ahead += dots->ahead_step;
-    add_products(rows, dots->a + k, dots->a_stride, type, dots->b, k, sums);
-  }
-  dots->ahead = ahead;
-
-  if (!ingot_is_packed(type) && whole < dots->depth) {
-    // A full vector could run off the end of b, or bring in a NaN from the next row.
-    _Alignas(32) char tails[B_ROWS][LANES * sizeof(float)] = {{0}};
-    const char *b[B_ROWS];
-    INGOT_UNROLL
-    for (int j = 0; j < B_ROWS; ++j) {
-      b[j] = tails[j];
-      for (int64_t byte = 0; byte < ingot_bytes_of(type, dots->depth - whole); ++byte)
-        tails[j][byte] = dots->b[j][ingot_bytes_of(type, whole) + byte];
-    }
-    add_products(rows, dots->a + whole, dots->a_stride, type, b, 0, sums);
-  }
+  if (ingot_is_packed(type))
+    add_groups(rows, type, dots, sums);
+  else
+    add_vectors(rows, type, dots, sums);
 
   INGOT_UNROLL
   for (int i = 0; i < rows; ++i) {

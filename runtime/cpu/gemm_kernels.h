@@ -42,8 +42,8 @@ typedef struct {
 const IngotCpuMicroKernel *ingot_cpu_micro_kernel(IngotCpuType accumulator, bool avx512);
 
 /// c[i][j] (+)= the dot product of row i of `a` and row j of `b`, whose rows are contiguous and are
-/// read in place. Rows of `a` are padded with zeros to a multiple of 8, and `c` has room for a
-/// multiple of 4 columns.
+/// read in place. Rows of `a` are padded with zeros to a multiple of 8 or of a packed group, and
+/// `c` has room for a multiple of 4 columns.
 void ingot_cpu_dot_rows(const float *a, int64_t a_stride, int64_t a_rows, const IngotCpuBlock *b,
                         float *c, int64_t c_stride, bool accumulate);
 

@@ -1,14 +1,20 @@
 """`--quantize`, whose yardstick is eager on the dequantized weights."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 from torch.export import Dim
 from transformers.pytorch_utils import Conv1D
 
 from bench import workloads
 from bench.modes import ENCODINGS
+from bench.pretrained import GPT2, SENTENCES
 from bench.quantization import dequantized
+from bench.toolchain import ROOT
 from bundle import Bundle, normal
 from harness import Call
 
@@ -159,6 +165,30 @@ def test_a_narrower_precision_reads_the_same_codes(check):
     assert (actual - wide).norm() <= 2 * (eager - wide).norm()
 
 
+@pytest.mark.parametrize("storage", ["embed", "external"])
+def test_a_weight_that_is_replaced_is_quantized_again(check, storage):
+    module, x = Gate(F32, 128, 256), torch.randn(3, 128)
+    compiled = check.compile(check.export(module, x), "--quantize", "int4", "--weights", storage)
+    model, module = check.load(compiled), Gate(F32, 128, 256)
+    model.load_weights(module.state_dict())
+    torch.testing.assert_close(model(x.to(check.device)).cpu(), dequantized(module, "int4")(x))
+
+
+def test_branches_share_quantized_weights(check):
+    class Branches(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = linear(F32, 128, 128), linear(F32, 128, 128)
+
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, self.first, self.second, (x,)) + self.first(x)
+
+    module, x = Branches(), torch.rand(3, 128)
+    archive = check.export(module, x)
+    compiled = compare_quantized(check, module, archive, [Call((x,)), Call((-x,))], ["int8"])
+    assert compiled["int8"].inspect()["weight_bytes"] < 2.2 * 128 * 128
+
+
 def test_a_weight_that_is_not_finite_spoils_only_its_row(check):
     layer, x = linear(F32, 32, 128), torch.randn(3, 128)
     layer.weight.data[4, 70], layer.weight.data[9, 1] = torch.nan, torch.inf
@@ -186,3 +216,24 @@ def test_every_use_of_a_weight_sees_exactly_the_formulas_values(check, dtype):
     bundle = Bundle()
     bundle.add("tied", Tied(layer), normal(dtype, 2, 150), lambda: torch.randperm(75))
     check_bundle(check, bundle, exact=True)
+
+
+@pytest.mark.pretrained
+def test_the_perplexity_tool(tmp_path):
+    """A model with one small layer and GPT-2's tokenizer is quick, and goes the same way."""
+    config = hf.GPT2Config(n_embd=64, n_layer=1, n_head=2, initializer_range=0.2)
+    model = hf.GPT2LMHeadModel(config).eval()
+    tokenizer = hf.AutoTokenizer.from_pretrained(GPT2)
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    text = " ".join(SENTENCES)
+    (tmp_path / "text.txt").write_text(text)
+    tool = sys.executable, ROOT / "tools/bench/perplexity.py", tmp_path / "text.txt"
+    options = "--model", tmp_path, "--length", "16", "--windows", "2"
+    lines = subprocess.check_output([*tool, *options], text=True).splitlines()[1:]
+
+    windows = torch.tensor(tokenizer(text)["input_ids"][:32]).view(2, 16)
+    models = {"float32": model} | {name: dequantized(model, name) for name in ENCODINGS}
+    expected = {name: m(windows, labels=windows).loss.exp().item() for name, m in models.items()}
+    actual = {line.split()[0]: float(line.split()[2]) for line in lines}
+    assert actual == pytest.approx(expected, rel=1e-4)

@@ -15,7 +15,6 @@ struct PackedGemvSchedule {
   int warps;
   int loads;           ///< The tiles of each band that a warp has in flight
   bool aligned = true; ///< See `stageUnit`
-  int eagerBlocks = 0; ///< These first blocks also bring their other tiles into L2
 };
 
 /// Fills rows of `pitch` elements from a strided operand or from a prologue, with zeros after k.
@@ -77,11 +76,6 @@ INLINE void packedGemv(GemmShape shape, const auto &a, const void *words,
   FOR_LANES(i, S.loads) loadTiles(i, warp + i * S.warps);
   Vec<f32, 2> scales[S.bands];
   FOR_LANES(g, S.bands) scales[g] = b.scales(bands[g]);
-  if (blockIdx.x < S.eagerBlocks) {
-    for (int at = kRound * Tile::kBytes + 128 * threadIdx.x; at < b.tiles * Tile::kBytes;
-         at += 128 * 32 * S.warps)
-      FOR_LANES(g, S.bands) prefetchLine(bands[g] + at);
-  }
   awaitPreviousKernel();
 
   const int row = threadIdx.x / kRunsInRow, run = threadIdx.x % kRunsInRow * Form.width;
