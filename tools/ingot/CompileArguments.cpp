@@ -94,6 +94,8 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   options.mesh = mesh;
   options.shard = shard;
   options.pipeline.shard = !shard.empty();
+  if (options.pipeline.quantize && options.pipeline.shard)
+    return badInput("--quantize cannot be combined with --shard");
   options.note = note;
   options.jobs = jobs;
   options.target = target;
