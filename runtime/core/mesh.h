@@ -62,6 +62,7 @@ struct IngotMesh {
   int rank, size;
   int64_t coordinates[INGOT_MAX_MESH_AXES];
   int threads;    ///< This rank's share of the machine's processors.
+  uint32_t runs;  ///< Refused ones too, or one rank's next call would pass for another's last.
   double timeout; ///< In seconds.
   bool broken;    ///< A collective was given up, so the ranks no longer agree on what comes next.
 
@@ -71,6 +72,8 @@ struct IngotMesh {
   void (*close)(ingot_model *model);
 };
 
+/// Turns the shape of a whole tensor, stored with its axes in `order`, into that of a part.
+void ingot_shape_of_part(const IngotParts *parts, const int32_t *order, int64_t *shape);
 int64_t ingot_whole_bytes(const IngotParts *parts);
 /// Copies a rank's part out of a whole storage, and touches no other. Padding becomes zero.
 void ingot_cut_part(const IngotParts *parts, const int64_t *coordinates, const char *whole,

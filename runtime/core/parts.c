@@ -76,6 +76,17 @@ static void copy_axis(const Walk *walk, int32_t axis, char *whole, char *part) {
   }
 }
 
+void ingot_shape_of_part(const IngotParts *parts, const int32_t *order, int64_t *shape) {
+  // An axis of size 1 has no place of its own in the order, and is 1 in a part too.
+  for (int32_t place = 0, stored = 0; place < parts->ndim; ++place) {
+    if (shape[order[place]] == 1)
+      continue;
+    while (parts->whole[stored] == 1)
+      ++stored;
+    shape[order[place]] = parts->part[stored++];
+  }
+}
+
 int64_t ingot_whole_bytes(const IngotParts *parts) {
   return parts->element_bytes * product(parts->whole, 0, parts->ndim);
 }

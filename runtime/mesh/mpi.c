@@ -219,7 +219,9 @@ static ingot_status exchange(const ingot_model *model, IngotExchange x, ingot_er
   // A rank that has failed goes on to every collective, and the others learn of it there.
   int64_t fault = x.fault ? (uint32_t)*x.fault : 0;
   bool same = false;
-  INGOT_TRY(agree(mesh, group, (bytes << 8) | (x.dtype.code << 2) | x.kind, &fault, &same, error));
+  const uint64_t key =
+      ((uint64_t)mesh->common.runs << 48) ^ (bytes << 8) ^ (x.dtype.code << 2) ^ x.kind;
+  INGOT_TRY(agree(mesh, group, (int64_t)key, &fault, &same, error));
   if (fault > INT32_MAX)
     return ingot_fail(error, INGOT_FAULT, "another rank has failed");
   if (fault != 0 && x.fault) {

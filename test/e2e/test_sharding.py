@@ -14,6 +14,7 @@ import warnings
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import save_file
 from torch.export import Dim
 
 import ingot
@@ -325,6 +326,53 @@ def test_training_steps_and_a_checkpoint_on_another_mesh(check):
                 rtol=1e-3,
                 atol=1e-4,
             )
+    held = [each["up.weight"] for each in model.each("named_parameters", [()] * 4)]
+    assert torch.equal(torch.cat(held)[:13], state["up.weight"])
+
+
+class Branches(Mlp):
+    def forward(self, x):
+        y = torch.cond(x.sum() > 0, super().forward, lambda x: x[:, :5].cos(), (x,))
+        return (super().forward(x) + y)[x[:, 0] > 0]
+
+
+def test_branches_and_sizes_that_depend_on_data(check):
+    module = Branches()
+    calls = [Call((torch.randn(5, 7) + shift,)) for shift in (1, -1, 0)]
+    plan = {"up": "colwise", "down": "rowwise", "x": {"dp": "Shard(0)"}}
+    check.compare(
+        check.shard(check.export(module, *calls[0].args), "dp=2,tp=2", plan), module, calls
+    )
+
+
+def test_a_meta_export_takes_its_checkpoint_when_it_loads(check, tmp_path):
+    module, calls = Mlp(), [Call((torch.randn(3, 7),))]
+    save_file(module.state_dict(), tmp_path / "checkpoint.safetensors")
+    with torch.device("meta"):
+        archive = check.export(Mlp(), torch.empty(3, 7))
+    compiled = check.shard(archive, "tp=2", "auto", "--weights", "external")
+    with pytest.raises(ingot.IngotError, match=r"the weight 'up\.weight' is missing"):
+        check.load(compiled)
+    model = check.load(compiled, weights=str(tmp_path / "checkpoint.safetensors"))
+    compare(
+        "output",
+        model(*calls[0].args),
+        *(run(module, calls)[0].outputs for run in (run_eager, run_wide)),
+    )
+
+
+def test_experts(check):
+    config = hf.MixtralConfig(
+        **llama(num_hidden_layers=1).config.to_diff_dict()
+        | {"num_local_experts": 4, "model_type": "mixtral"}
+    )
+    module, tokens = (
+        Logits(hf.MixtralForCausalLM(config).bfloat16().eval()),
+        torch.randint(101, (2, 6)),
+    )
+    compiled = check.shard(check.export(module, tokens), "tp=2", config.base_model_tp_plan)
+    assert collectives(compiled) == {"all_reduce": 2}
+    check.compare(compiled, module, [Call((tokens,))])
 
 
 def random_plan(program, axes, chooser):

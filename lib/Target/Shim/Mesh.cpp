@@ -1,5 +1,7 @@
 #include "Mesh.h"
 
+#include "Launches.h"
+
 #include "ingot/Dialect/Plan/External.h"
 #include "ingot/Support/Origin.h"
 
@@ -20,14 +22,6 @@ std::string spellSizes(prim::Sizes sizes) {
   return text + "0}";
 }
 
-json::Value text(StringRef bytes) {
-  return json::isUTF8(bytes) ? bytes.str() : json::fixUTF8(bytes);
-}
-
-json::Value size(sym::Expr expr) {
-  return expr.isConstant() ? json::Value(expr.offset()) : expr.str();
-}
-
 sym::Expr bytesIn(prim::TensorType type) {
   return type.getNumElements() * byteSize(type.getDType());
 }
@@ -37,7 +31,7 @@ json::Object describeParts(const prim::Sharded &parts, ArrayRef<int64_t> axes,
                            ArrayRef<prim::MeshAxis> mesh) {
   json::Array shape, splits;
   for (const int64_t axis : axes)
-    shape.push_back(size(parts.whole.getShape()[axis]));
+    shape.push_back(jsonSize(parts.whole.getShape()[axis]));
   json::Object placements;
   for (const prim::MeshAxis axis : mesh)
     placements[axis.name] = "Replicate";
@@ -48,8 +42,8 @@ json::Object describeParts(const prim::Sharded &parts, ArrayRef<int64_t> axes,
     if (split.axis >= 0)
       splits.push_back(json::Object{{"mesh_axis", mesh[meshAxis].name},
                                     {"axis", axis},
-                                    {"period", size(split.period)},
-                                    {"chunk", size(split.chunk)},
+                                    {"period", jsonSize(split.period)},
+                                    {"chunk", jsonSize(split.chunk)},
                                     {"copies", split.copies}});
   }
   return json::Object{{"shape", std::move(shape)},
@@ -67,10 +61,10 @@ json::Array describeTensors(ModuleOp module, ArrayRef<prim::MeshAxis> mesh) {
     for (const DictionaryAttr tensor : prim::wholeOf(global).second.getAsRange<DictionaryAttr>()) {
       json::Object item =
           describeParts(*parts, *prim::findStoredAxes(parts->whole.getShape(), tensor), mesh);
-      item["name"] = text(tensor.getAs<StringAttr>("name"));
+      item["name"] = jsonText(tensor.getAs<StringAttr>("name"));
       item["kind"] = global.getState() ? "state" : "weight";
-      item["bytes"] = size(bytesIn(parts->whole));
-      item["rank_bytes"] = size(bytesIn(global.getType()));
+      item["bytes"] = jsonSize(bytesIn(parts->whole));
+      item["rank_bytes"] = jsonSize(bytesIn(global.getType()));
       list.push_back(std::move(item));
     }
   }
@@ -80,7 +74,7 @@ json::Array describeTensors(ModuleOp module, ArrayRef<prim::MeshAxis> mesh) {
       json::Object item =
           describeParts(parts, llvm::to_vector(llvm::seq(parts.whole.getRank())), mesh);
       for (const StringRef key : {"name", "kind", "entry"})
-        item[key] = text(tensor.getAs<StringAttr>(key));
+        item[key] = jsonText(tensor.getAs<StringAttr>(key));
       list.push_back(std::move(item));
     }
   }
@@ -161,17 +155,17 @@ void printSharding(const Library &library, json::OStream &out) {
       const auto cause = call->getAttrOfType<StringAttr>(prim::kCauseAttribute);
       total = total + sent;
       collectives.push_back(
-          json::Object{{"entry", text(entry.getSymName())},
+          json::Object{{"entry", jsonText(entry.getSymName())},
                        {"kind", call.getLabel()},
                        {"mesh_axis", axis < 0 ? json::Value(nullptr) : mesh[axis].name},
                        {"dtype", dtypeName(type.getDType())},
-                       {"shape", json::Array(llvm::map_range(type.getShape(), size))},
-                       {"bytes", size(bytesIn(type))},
-                       {"sent_bytes", size(sent)},
-                       {"module", text(origins.empty() ? "" : origins.back().module)},
-                       {"cause", text(cause ? cause.getValue() : "")}});
+                       {"shape", json::Array(llvm::map_range(type.getShape(), jsonSize))},
+                       {"bytes", jsonSize(bytesIn(type))},
+                       {"sent_bytes", jsonSize(sent)},
+                       {"module", jsonText(origins.empty() ? "" : origins.back().module)},
+                       {"cause", jsonText(cause ? cause.getValue() : "")}});
     });
-    traffic[entry.getSymName()] = size(total);
+    traffic[entry.getSymName()] = jsonSize(total);
   }
   out.attribute("sharding", json::Object{{"mesh", std::move(axes)},
                                          {"ranks", ranks},
