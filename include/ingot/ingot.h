@@ -395,7 +395,8 @@ static inline ingot_status ingot_model_rank(const ingot_model *model, int32_t *r
 }
 
 /* Describes a state's own memory, which stays where it is until the context is freed. `view` has
- * room as for ingot_output_shapes. The caller orders its own reads and writes with the runs. */
+ * room as for ingot_output_shapes. The caller orders its own reads and writes with the runs. In a
+ * sharded model it is the rank's part, where ingot_state_read gathers the whole. */
 static inline ingot_status ingot_state_view(ingot_context *context, const char *name,
                                             DLTensor *view, ingot_error *error) {
   return INGOT_CALL_(context, state_view, (context, name, view, error));

@@ -241,6 +241,10 @@ Expected<std::unique_ptr<Archive>> Archive::open(StringRef path) {
   return archive;
 }
 
+bool Archive::hasBytes(StringRef file) const {
+  return contents->supplied.contains(file) || !file.starts_with(StoredTensor::kAbsent);
+}
+
 Expected<StringRef> Archive::getBytes(StringRef file) const {
   if (contents->supplied.contains(file))
     return contents->supplied.lookup(file);

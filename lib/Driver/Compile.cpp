@@ -86,6 +86,10 @@ public:
                          .flags = user.flags,
                          .bytesOf = [&](prim::GlobalOp global) { return bytesOf(global); },
                          .storage = options.weights};
+    if (inputs.storage == WeightStorage::External)
+      inputs.isDeferred = [&](prim::GlobalOp global) {
+        return !archives[global.getArchive()]->hasBytes(*global.getFile());
+      };
     // Each rank cuts out and folds its own part of the weights.
     if (options.pipeline.shard && inputs.storage == WeightStorage::Embedded)
       inputs.storage = WeightStorage::Originals;

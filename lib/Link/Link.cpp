@@ -11,7 +11,7 @@ namespace ingot {
 /// A cache begins as zeros, and is no part of a checkpoint.
 static Error leaveOutCaches(shim::Sources &sources, const LinkInputs &inputs) {
   for (shim::Source &source : sources.list) {
-    if (source.state < 0 || !source.needed)
+    if (source.state < 0 || !source.needed || inputs.isDeferred(source.global))
       continue;
     Expected<ArrayRef<char>> bytes = contentsOf(inputs, source.global, source.wholeBytes);
     if (!bytes)

@@ -37,12 +37,13 @@ std::string spell(DType dtype) {
 }
 
 /// Tensors that share a storage are written once, under the first name that has all of it.
-std::vector<Item> listItems(const shim::Sources &sources) {
+std::vector<Item> listItems(const shim::Sources &sources, const LinkInputs &inputs) {
   std::vector<Item> items;
   for (const shim::Source &source : sources.list) {
     const auto *filler = find_if(source.names, [](auto &named) { return named.fills; });
     for (const shim::NamedTensor &tensor : source.names)
-      if (source.needed && (filler == source.names.end() || filler == &tensor))
+      if (source.needed && !inputs.isDeferred(source.global) &&
+          (filler == source.names.end() || filler == &tensor))
         items.push_back({&source, &tensor, prim::GlobalOp(source.global).getType().getDType()});
   }
   // Wide elements go first, so that every tensor is aligned although the format allows no gaps.
@@ -95,7 +96,7 @@ ArrayRef<char> gather(const Item &item, ArrayRef<char> storage, std::vector<char
 
 Expected<uint64_t> writeWeightsFile(const shim::Sources &sources, const LinkInputs &inputs,
                                     PendingFile &file, uint64_t start) {
-  const std::vector<Item> items = listItems(sources);
+  const std::vector<Item> items = listItems(sources, inputs);
   const std::string header = printHeader(items);
   if (Error error = file.write(start, asBytes(header)))
     return error;

@@ -158,6 +158,8 @@ static ingot_status run(ingot_context *context, const char *entry, const DLTenso
                         size_t num_inputs, DLTensor *outputs, size_t num_outputs, void *stream,
                         ingot_error *error) {
   INGOT_TRY(claim(context, error));
+  if (context->model->mesh)
+    ++context->model->mesh->runs;
   return unclaim(context, ingot_call_run(context, entry, inputs, num_inputs, outputs, num_outputs,
                                          stream, error));
 }

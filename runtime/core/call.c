@@ -226,8 +226,10 @@ ingot_status ingot_call_state_view(ingot_context *context, const char *name, DLT
   view->ndim = info->ndim;
   for (int32_t axis = 0; axis < info->ndim; ++axis)
     view->shape[axis] = info->shape[axis];
+  if (ingot_sources.sources[index].parts)
+    ingot_shape_of_part(ingot_sources.sources[index].parts, info->order, view->shape);
   if (view->strides)
-    ingot_dense_strides(info, info->shape, view->strides);
+    ingot_dense_strides(info, view->shape, view->strides);
   return INGOT_OK;
 }
 

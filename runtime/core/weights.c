@@ -103,11 +103,12 @@ static ingot_status refuse_unknown(const char *name, ingot_error *error) {
   return INGOT_NOT_FOUND;
 }
 
-/// A name that `values` lack for being a complete weights file, or NULL.
-static const char *find_missing(IngotValues values) {
+/// A name that `values` lack for being a complete weights file, or NULL. Any `others` count too.
+static const char *find_missing(IngotValues values, IngotValues others) {
   for (size_t i = 0; i < ingot_sources.num_sources; ++i) {
     const IngotSource *source = &ingot_sources.sources[i];
-    if (!source->needed || ingot_gives_all(values, source))
+    if (!source->needed || ingot_gives_all(values, source) ||
+        (others && ingot_gives_all(others, source)))
       continue;
     size_t index = source->first_name;
     while (values[index])
@@ -129,15 +130,16 @@ static ingot_status open_file(const char *path, int *descriptor, ingot_error *er
 }
 
 /// A name that the model lacks is likely a mistake, unless the file leaves no weight out.
-static ingot_status match_file(const ingot_model *model, const char *path, bool complete,
+/// If values are laid `over` the file, the two together must be complete.
+static ingot_status match_file(const ingot_model *model, const char *path, IngotValues over,
                                File *file, ingot_error *error) {
   const IngotTensorFile *contents = &file->contents;
   const char *unknown = NULL;
   ingot_status status =
       match(model, (IngotNamedValues){contents->count, contents->names, contents->tensors},
             &file->values, &unknown, error);
-  const char *missing = status == INGOT_OK ? find_missing(file->values) : NULL;
-  if (missing && complete)
+  const char *missing = status == INGOT_OK ? find_missing(file->values, over) : NULL;
+  if (missing && over)
     status = ingot_fail(error, INGOT_NOT_FOUND, "the weight '%s' is missing", missing);
   else if (missing && unknown)
     status = refuse_unknown(unknown, error);
@@ -158,13 +160,14 @@ static void adopt_file(IngotWeights *weights, int descriptor, const char *path) 
   (void)snprintf(weights->path, sizeof weights->path, "%s", path);
 }
 
-static ingot_status read_own_file(const ingot_model *model, File *file, ingot_error *error) {
+static ingot_status read_own_file(const ingot_model *model, IngotValues given, File *file,
+                                  ingot_error *error) {
   IngotWeights *weights = model->upkeep;
   if (weights->descriptor < 0 && !ingot_sources.file) {
     const char *start = ingot_payload_weights() + ingot_sources.embedded_file;
     INGOT_TRY(ingot_parse_safetensors(start + INGOT_ALIGNMENT, *(const uint64_t *)start,
                                       "the library", &file->contents, error));
-    return match_file(model, "the library", true, file, error);
+    return match_file(model, "the library", given, file, error);
   }
   if (weights->descriptor < 0) {
     char path[PATH_MAX + NAME_MAX];
@@ -181,7 +184,7 @@ static ingot_status read_own_file(const ingot_model *model, File *file, ingot_er
                       "since the model was loaded; give all the weights, or load the model again",
                       weights->path);
   INGOT_TRY(ingot_map_safetensors(weights->descriptor, weights->path, &file->contents, error));
-  return match_file(model, weights->path, true, file, error);
+  return match_file(model, weights->path, given, file, error);
 }
 
 //===- Replacing
@@ -204,7 +207,7 @@ static ingot_status make_writable(ingot_model *model, ingot_error *error) {
 static ingot_status apply(IngotUpdate *update, File *own) {
   ingot_model *model = update->model;
   if (ingot_update_reads_file(update)) {
-    INGOT_TRY(read_own_file(model, own, update->error));
+    INGOT_TRY(read_own_file(model, update->given, own, update->error));
     update->file = own->values;
   }
   // Queued work may be reading the old weights, or still writing the new ones.
@@ -238,8 +241,8 @@ static ingot_status read_given(ingot_model *model, const char *path, bool first,
   INGOT_TRY(open_file(path, &descriptor, error));
   ingot_status status = ingot_map_safetensors(descriptor, path, &given->contents, error);
   if (status == INGOT_OK)
-    status = match_file(model, path, false, given, error);
-  if (status == INGOT_OK && first && !find_missing(given->values)) {
+    status = match_file(model, path, NULL, given, error);
+  if (status == INGOT_OK && first && !find_missing(given->values, NULL)) {
     // It takes the place of the file beside the library.
     adopt_file(model->upkeep, descriptor, path);
     close_file(given);

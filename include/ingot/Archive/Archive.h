@@ -29,6 +29,8 @@ public:
   /// may be unaligned, and longer than the global. Safe to call from several threads. It is an
   /// error only now that a weight has no values, so that a model can be lowered without them.
   llvm::Expected<llvm::StringRef> getBytes(llvm::StringRef file) const;
+  /// False for a weight that was saved without values, and that nothing supplies.
+  bool hasBytes(llvm::StringRef file) const;
 
   /// The rest is for lib/Archive alone.
   struct Contents;

@@ -19,6 +19,8 @@ struct LinkInputs {
   /// instead, and then the lists that runtime/lazy/compile.c reads.
   std::vector<std::string> images;
   WeightSource bytesOf;
+  /// Whether a weight is left for the file that the library is loaded with.
+  std::function<bool(prim::GlobalOp)> isDeferred = [](prim::GlobalOp) { return false; };
   shim::Folds folds;
   WeightStorage storage = WeightStorage::Embedded;
 };
