@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.utils import _pytree as pytree
 
 from bench.accuracy import tensors_in
@@ -15,9 +15,9 @@ from oracle import Call
 
 
 def _predicts(traced: torch.Tensor, eager: torch.Tensor) -> bool:
-    """A size that depends on data is symbolic, and predicts any."""
+    """A size that depends on data is symbolic, and predicts any in its range."""
     return (traced.dtype, traced.ndim) == (eager.dtype, eager.ndim) and all(
-        isinstance(size, torch.SymInt) or size == actual
+        not statically_known_true(size != actual)
         for size, actual in zip(traced.shape, eager.shape, strict=True)
     )
 

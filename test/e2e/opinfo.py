@@ -94,6 +94,8 @@ def _is_random(entry: Any, call: Call) -> bool:
 
 def _specified_part(entry: Any, is_random: bool, *args: Any, **kwargs: Any) -> Any:
     """Calls the entry, and drops what PyTorch leaves unspecified."""
+    if is_random:  # Some of these fill their input.
+        args = pytree.tree_map_only(torch.Tensor, torch.clone, args)
     result = entry(*args, **kwargs)
     if is_random:  # Its type, and where it is NaN. test_random.py compares distributions.
         return [x.isnan().to(x.dtype) for x in tensors_in(result)]
@@ -241,15 +243,18 @@ def _judge_in_folder(target: str, name: str, dtype: str) -> Result:
 class _Judge:
     """Judges in a process of its own, which is all that a library that crashes takes with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: str) -> None:
+        self._target = target
         self._restart()
 
     def _restart(self) -> None:
-        self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        # CUDA does not survive a fork.
+        context = multiprocessing.get_context("fork" if self._target == "cpu" else "spawn")
+        self._worker = ProcessPoolExecutor(1, context, torch.set_num_threads, (1,))
 
-    def __call__(self, target: str, name: str, dtype: str) -> Result:
+    def __call__(self, name: str, dtype: str) -> Result:
         try:
-            return self._worker.submit(_judge_in_folder, target, name, dtype).result()
+            return self._worker.submit(_judge_in_folder, self._target, name, dtype).result()
         except BrokenProcessPool:
             self._restart()
             return Result(Verdict.CRASH, "the process died")
@@ -264,13 +269,12 @@ def main() -> int:
     names = options.entries or list(ENTRIES)
     if unknown := [name for name in names if name not in ENTRIES]:
         parser.error(f"OpInfo has no entry named {', '.join(unknown)}")
-    torch.set_num_threads(1)
     local = threading.local()
 
     def judge_entry(name: str) -> list[Result]:
         if not hasattr(local, "judge"):
-            local.judge = _Judge()
-        return [local.judge(options.target, name, dtype) for dtype in DTYPES]
+            local.judge = _Judge(options.target)
+        return [local.judge(name, dtype) for dtype in DTYPES]
 
     table, failures = read_table(), 0
     with ThreadPoolExecutor(options.jobs) as threads:
