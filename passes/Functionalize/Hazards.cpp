@@ -67,6 +67,21 @@ bool broadcastsTo(aten::TensorType from, aten::TensorType to) {
                       });
 }
 
+/// Whether a view starts at a position that no size gives away.
+bool startsAnywhere(Value view, const ViewOrigins &origins) {
+  sym::Expr elements = sym::product(referenceTypeOf(origins.getRoot(view)).getShape());
+  for (const sym::Atom *leaf : referenceTypeOf(view).getOffset().leaves())
+    if (!elements.mentions(leaf->self))
+      return true;
+  for (; view; view = origins.getParent(view))
+    if (auto call = view.getDefiningOp<CallOp>();
+        call && call.getInputs().size() > 1 &&
+        llvm::is_contained({aten::ViewKind::Slice, aten::ViewKind::Select},
+                           call.getOperator().view))
+      return true;
+  return false;
+}
+
 /// Whether eager, going through `target`, reads an element of `operand` that it has changed.
 bool readsWhatItWrote(Value target, Value operand, bool copies) {
   aten::TensorType to = referenceTypeOf(target), from = referenceTypeOf(operand);
@@ -137,6 +152,7 @@ LogicalResult checkWrite(CallOp call, const ViewOrigins &origins) {
                     "the order of its writes");
     for (Value operand : call.getInputs())
       if (origins.getRoot(operand) == origins.getRoot(target) && !name.ends_with("_fill_") &&
+          !startsAnywhere(target, origins) && !startsAnywhere(operand, origins) &&
           readsWhatItWrote(target, operand, copies))
         return refuse("where an operand overlaps the elements that it writes, so that eager's "
                       "result depends on the order of its writes. Clone the operand");

@@ -117,6 +117,19 @@ def test_corners(check):
     CORNERS.check(check, exact=True)
 
 
+def test_a_position_from_data_is_not_taken_for_an_overlap(check):
+    def program(x, position):
+        start = position.item()
+        torch._check(start >= 0)
+        torch._check(start <= 200)
+        x[:, 2:6].copy_(x.narrow(1, start, 4))
+        x.narrow(1, start, 100).add_(x[:, :100])
+        return x.sum(0)
+
+    x = torch.arange(600.0).reshape(2, 300)
+    check(program, x, torch.tensor(100), also=[(x, torch.tensor(200))], exact=True)
+
+
 class Delay(nn.Module):
     def __init__(self):
         super().__init__()
