@@ -79,6 +79,8 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
         if (std::optional<WeightAxis> found = findSummedAxis(op->getOperand(1)))
           axes.try_emplace(found->read.getGlobalAttr(), found->axis);
     });
+    if (axes.empty())
+      return;
     llvm::json::Array names;
     for (auto global : module.getOps<GlobalOp>())
       if (auto axis = axes.find(FlatSymbolRefAttr::get(global)); axis != axes.end())

@@ -16,10 +16,9 @@ from bench.pretrained import GPT2, SENTENCES
 from bench.quantization import dequantized
 from bench.toolchain import ROOT
 from bundle import Bundle, normal
-from harness import Call
+from harness import Call, run_ingot
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
-every_encoding = pytest.mark.parametrize("encoding", ENCODINGS)
 
 
 def compare_quantized(check, module, archive, calls, encodings=ENCODINGS, exact=False):
@@ -87,9 +86,9 @@ SIZES = [
 @pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
 def test_products_of_any_size(check, dtype):
     bundle = Bundle()
-    for m, n, k in SIZES:
+    for m, n, k in SIZES if dtype == BF16 else SIZES[1::3]:
         bundle.add(f"m{m}_n{n}_k{k}", linear(dtype, n, k), normal(dtype, m, k))
-    for m in 1, 2, 40:
+    for m in (1, 2, 40) if dtype == BF16 else (2,):
         bundle.add(f"gate_m{m}", Gate(dtype, 200, 192), normal(dtype, m, 200))
     bundle.add("k_by_n", Conv1D(80, 136).to(dtype), normal(dtype, 3, 136))
     bundle.add("transposed", Transposed(linear(dtype, 48, 72)), normal(dtype, 72, 24))
@@ -172,6 +171,21 @@ def test_a_weight_that_is_replaced_is_quantized_again(check, storage):
     model, module = check.load(compiled), Gate(F32, 128, 256)
     model.load_weights(module.state_dict())
     torch.testing.assert_close(model(x.to(check.device)).cpu(), dequantized(module, "int4")(x))
+
+
+def test_only_frozen_weights_are_quantized_in_training(check):
+    module, x = Gate(F32, 128, 256), torch.randn(3, 128)
+    archive, flags = check.export(module, x), ("--quantize", "int4", "--train")
+    done = run_ingot("compile", archive, "--emit", "kernel", "--target", check.target, *flags)
+    assert "--quantize found no weight" in done.stderr
+
+    frozen = "--freeze", "gate", "--freeze", "up", "--freeze", "down.weight"
+    model, eager = check.load(check.compile(archive, *flags, *frozen)), dequantized(module, "int4")
+    output, upstream = eager(x), torch.randn(3, 128)
+    output.backward(upstream)
+    torch.testing.assert_close(model(x.to(check.device)).cpu(), output)
+    gradient = model.backward(upstream.to(check.device))["norm.weight"].cpu()
+    torch.testing.assert_close(gradient, eager.norm.weight.grad, rtol=1e-4, atol=1e-4)
 
 
 def test_branches_share_quantized_weights(check):

@@ -9,12 +9,18 @@
 
 namespace ingot {
 
+constexpr llvm::StringLiteral kReportAttribute = "ingot.metadata";
+
 /// Sets a key of the library's metadata.
 inline void report(mlir::ModuleOp module, llvm::StringRef key, const llvm::json::Value &value) {
-  constexpr llvm::StringLiteral kAttribute = "ingot.metadata";
-  mlir::NamedAttrList keys(module->getAttrOfType<mlir::DictionaryAttr>(kAttribute));
+  mlir::NamedAttrList keys(module->getAttrOfType<mlir::DictionaryAttr>(kReportAttribute));
   keys.set(key, mlir::StringAttr::get(module.getContext(), llvm::formatv("{0}", value)));
-  module->setAttr(kAttribute, keys.getDictionary(module.getContext()));
+  module->setAttr(kReportAttribute, keys.getDictionary(module.getContext()));
+}
+
+inline bool hasReported(mlir::ModuleOp module, llvm::StringRef key) {
+  auto keys = module->getAttrOfType<mlir::DictionaryAttr>(kReportAttribute);
+  return keys && keys.contains(key);
 }
 
 } // namespace ingot
