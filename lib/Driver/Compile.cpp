@@ -12,6 +12,7 @@
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Support/Provenance.h"
+#include "ingot/Support/Report.h"
 #include "ingot/Target/CPU/Emit.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -182,6 +183,9 @@ private:
             addPrimToKernel(passes, options.pipeline);
         }))
       return blameMeshOptions(module, std::move(error));
+    if (options.pipeline.quantize && stage >= Stage::Kernel && !hasReported(module, "quantized"))
+      options.note("--quantize found no weight: it takes those of matrix products, with at least "
+                   "16 rows of 64, that are neither written nor trained");
     if (stage < Stage::Plan)
       return Error::success();
 
