@@ -93,7 +93,8 @@ std::optional<KernelNote> KernelNote::of(Location loc) {
     return std::nullopt;
   Fields fields(fused.getMetadata());
   KernelNote note{fields.integer(),      fields.string().str(), fields.string(),
-                  fields.string().str(), fields.string().str(), fields.string()};
+                  fields.string().str(), fields.string().str(), fields.string().str(),
+                  fields.string()};
   for (Attribute record : fields.list()) {
     Fields result(record);
     note.results.push_back({result.integer(), result.string(),
@@ -122,8 +123,8 @@ Location KernelNote::attachTo(MLIRContext *context, ArrayRef<Location> origins) 
   return FusedLoc::get(
       origins,
       b.getArrayAttr({b.getI64IntegerAttr(id), b.getStringAttr(symbol), b.getStringAttr(module),
-                      b.getStringAttr(flops), b.getStringAttr(bytes), b.getStringAttr(operandType),
-                      encodeAll(b, results, encodeResult),
+                      b.getStringAttr(flops), b.getStringAttr(bytes), b.getStringAttr(weightBytes),
+                      b.getStringAttr(operandType), encodeAll(b, results, encodeResult),
                       encodeAll(b, producers, encodeProducer)}),
       context);
 }

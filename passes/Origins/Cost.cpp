@@ -59,4 +59,12 @@ Expr trafficOf(kernel::FusionOp fusion) {
   return bytes;
 }
 
+Expr globalTrafficOf(kernel::FusionOp fusion) {
+  Expr bytes = 0;
+  for (auto [input, argument] : llvm::zip(fusion.getInputs(), fusion.getBody().getArguments()))
+    if (input.getDefiningOp<ReadOp>())
+      bytes = bytes + elementsRead(argument) * byteSize(dtypeOf(input));
+  return bytes;
+}
+
 } // namespace ingot::provenance

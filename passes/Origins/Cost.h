@@ -13,6 +13,9 @@ sym::Expr flopsOf(mlir::Operation *op);
 /// What the kernel writes, and each element that it reads, once.
 sym::Expr trafficOf(kernel::FusionOp fusion);
 
+/// The part of that which is weights and state.
+sym::Expr globalTrafficOf(kernel::FusionOp fusion);
+
 } // namespace ingot::provenance
 
 #endif

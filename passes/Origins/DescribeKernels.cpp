@@ -3,6 +3,7 @@
 #include "Cost.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Passes/Origins.h"
 #include "ingot/Support/Origin.h"
 #include "ingot/Support/Provenance.h"
@@ -36,7 +37,7 @@ struct Kernel {
 
 bool isLaunched(Operation *op) {
   return isa<kernel::FusionOp>(op) ||
-         (op->getNumResults() > 0 && op->getNumRegions() == 0 && !isa<ReadOp, EmptyOp, ViewOp>(op));
+         (op->getNumResults() > 0 && !isControl(op) && !isa<ReadOp, EmptyOp, ViewOp>(op));
 }
 
 /// The innermost module that holds both.
@@ -65,15 +66,8 @@ public:
 
   void run() {
     findLive();
-    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (isa<ReadOp>(op))
-        folded |= nodesAt(op->getLoc());
-      if (!isLaunched(op))
-        return WalkResult::advance();
-      addKernel(op);
-      return WalkResult::skip();
-    });
-    // Of a node such as a batch norm, only the part on weights is folded.
+    addKernelsOf(function);
+    // Of a node such as a convolution, only the part on weights is folded.
     BitVector computed = none;
     for (const Kernel &kernel : kernels)
       computed |= kernel.carried;
@@ -111,6 +105,8 @@ private:
 
   bool isView(int64_t node) const { return graph.nodes[node].kind == Node::View; }
 
+  bool isSteered(int64_t node) const { return graph.nodes[node].kind == Node::Control; }
+
   void findLive() {
     for (auto [index, node] : llvm::enumerate(graph.nodes)) {
       const Indices roots = node.kind == Node::Check  ? Indices{static_cast<int64_t>(index)}
@@ -124,13 +120,30 @@ private:
   BitVector nodesAt(Location loc) const {
     BitVector set = none;
     for (const int64_t node : graph.find(loc))
-      set[node] = live[node];
+      set[node] = live[node] && !isSteered(node);
     return set;
   }
 
   Kernel *producerOf(Value tensor) {
     auto found = ids.find(lookThroughReshapes(tensor).getDefiningOp());
     return found == ids.end() ? nullptr : &kernels[found->second];
+  }
+
+  /// Branches and loops are laid out in line, as the plan has them.
+  void addKernelsOf(func::FuncOp code) {
+    for (Operation &op : code.front()) {
+      if (isa<ReadOp>(op))
+        folded |= nodesAt(op.getLoc());
+      if (isLaunched(&op))
+        addKernel(&op);
+      SmallVector<FlatSymbolRefAttr, 2> callees;
+      if (auto branch = dyn_cast<IfOp>(op))
+        callees = {branch.getOnTrueAttr(), branch.getOnFalseAttr()};
+      else if (auto loop = dyn_cast<LoopOp>(op))
+        callees = {loop.getBodyAttr()};
+      for (FlatSymbolRefAttr callee : callees)
+        addKernelsOf(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(&op, callee));
+    }
   }
 
   void addKernel(Operation *op) {
@@ -144,11 +157,14 @@ private:
           continue;
         // Reading a node's result through a view of the compiler's own is not computing it.
         for (const int64_t node : graph.find(inner.getLoc()))
-          if (live[node] && (isView(node) || !isa<ViewOp>(inner)))
+          if (live[node] && !isSteered(node) && (isView(node) || !isa<ViewOp>(inner)))
             kernel.carried.set(node);
         if (isa<AssertOp>(inner) || llvm::any_of(inner.getUsers(), llvm::IsaPred<kernel::YieldOp>))
           kernel.stored |= nodesAt(inner.getLoc());
       }
+    // The condition of a branch is stored under the branch's origin.
+    if (kernel.stored.none())
+      kernel.stored = kernel.carried;
 
     for (OpOperand &input : op->getOpOperands()) {
       const Kernel *producer =
@@ -189,7 +205,7 @@ private:
     walkBack(graph.nodes[*exit].operands, aliases, [&](int64_t node) {
       if (isView(node) && !kernel->carried[node] && !kernel->stored[node])
         return true;
-      kernel->stored.set(node);
+      kernel->stored[node] = !isSteered(node);
       return false;
     });
   }
@@ -212,7 +228,8 @@ private:
     for (const KernelNote::Producer &producer : kernel.producers)
       nearby |= kernels[producer.id].carried;
     walkBack(llvm::to_vector_of<int64_t>(from.set_bits()), kernel.origins, [&](int64_t node) {
-      const bool isGiven = inMemory[node] || (!isView(node) && (folded[node] || nearby[node]));
+      const bool isGiven =
+          inMemory[node] || isSteered(node) || (!isView(node) && (folded[node] || nearby[node]));
       return from[node] || kernel.carried[node] || (!isGiven && readyAt[node] <= id);
     });
     placed |= kernel.origins;
@@ -247,7 +264,7 @@ private:
     for (const int64_t exit : copies) {
       BitVector copied = none;
       walkBack(graph.nodes[exit].operands, copied,
-               [&](int64_t node) { return !inMemory[node] && !folded[node]; });
+               [&](int64_t node) { return !inMemory[node] && !folded[node] && !isSteered(node); });
       graph.nodes[exit].copied = llvm::to_vector_of<int64_t, 4>(copied.set_bits());
       placed |= copied;
     }
@@ -259,15 +276,21 @@ private:
         grow(kernel, strays, inMemory);
       inMemory |= kernel.stored;
     }
+    // A kernel that only fills a tensor for another to update works for that one's nodes.
+    for (const Kernel &kernel : kernels)
+      for (const KernelNote::Producer &producer : kernel.producers)
+        if (kernels[producer.id].origins.none())
+          kernels[producer.id].origins = kernel.stored;
   }
 
   void decideFates() {
     BitVector constant = none;
     for (const unsigned node : live.set_bits())
-      if (!placed[node] && !isView(node))
+      if (folded[node] || graph.nodes[node].kind == Node::Check)
         walkBack(node, constant, [&](int64_t operand) { return !placed[operand]; });
     for (const unsigned node : live.set_bits())
-      graph.nodes[node].fate = placed[node]     ? Node::InKernel
+      graph.nodes[node].fate = isSteered(node)  ? Node::Steered
+                               : placed[node]   ? Node::InKernel
                                : constant[node] ? Node::Folded
                                                 : Node::Alias;
   }
@@ -285,10 +308,13 @@ private:
                 return estimate(typeOf(a).getNumElements()) < estimate(typeOf(b).getNumElements());
               })).getLoc();
     }
-    std::optional<StringRef> module;
-    for (const Origin &origin : getOrigins(loc))
-      module = module ? commonModule(*module, origin.module) : origin.module;
-    return module.value_or("");
+    // An operation's own node is its last origin. Others with that operator were merged with it.
+    const SmallVector<Origin> origins = getOrigins(loc);
+    StringRef module = origins.empty() ? "" : origins.back().module;
+    for (const Origin &origin : origins)
+      if (origin.op == origins.back().op)
+        module = commonModule(module, origin.module);
+    return module;
   }
 
   void describeWork(kernel::FusionOp fusion, KernelNote &note) const {
@@ -305,6 +331,7 @@ private:
     note.symbol = symbolFor(fusion);
     note.flops = flops.str();
     note.bytes = trafficOf(fusion).str();
+    note.weightBytes = globalTrafficOf(fusion).str();
     int64_t fresh = body.getNumArguments();
     for (Value result : body.getTerminator()->getOperands()) {
       auto scatter = result.getDefiningOp<ScatterOp>();
@@ -350,12 +377,13 @@ struct DescribeKernels : impl::DescribeKernelsBase<DescribeKernels> {
   void runOnOperation() override {
     Graph previous;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (!function.isPublic() || function.isExternal())
+        continue;
       Graph own = Graph::load(getOperation(), function.getSymName());
       const bool derived = own.nodes.empty() && !previous.nodes.empty();
       if (!derived)
         previous = std::move(own);
-      if (!function.isExternal())
-        Describer(function, previous, derived).run();
+      Describer(function, previous, derived).run();
     }
   }
 };

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <charconv>
 
@@ -61,10 +62,22 @@ bool isModel(OpOperand &operand) {
   return name.ends_with("_as") || call.getCallee() == "to.other";
 }
 
+bool isControl(aten::CallOp call) {
+  return call.getCallee() == "ingot::if.default" || call.getCallee() == "ingot::loop.default";
+}
+
+/// Whether `op` only hands a value into or out of a branch or a loop.
+bool isPlumbing(Operation *op, const Origin &origin) {
+  auto call = dyn_cast<aten::CallOp>(op);
+  return call && origin.op.starts_with("higher_order.") &&
+         llvm::is_contained({"clone.default", "_to_copy.default", "copy_.default"},
+                            call.getCallee());
+}
+
 class Recorder {
 public:
   Recorder(func::FuncOp function, const SymbolTable &symbols)
-      : function(function), symbols(symbols), views(function) {}
+      : function(function), symbols(symbols) {}
 
   Graph record() {
     for (BlockArgument argument : function.getArguments()) {
@@ -73,7 +86,10 @@ public:
       addLeaf(argument, name ? name.str() : "input_" + std::to_string(index));
       exits[argument] = Graph::inputExit(index);
     }
-    function.getBody().walk([&](Operation *op) { visit(op); });
+    const ViewOrigins own(function);
+    views = &own;
+    for (Operation &op : function.front())
+      visit(&op);
 
     for (auto [index, result] : llvm::enumerate(function.front().getTerminator()->getOperands()))
       dependOn(add({.kind = Node::Exit, .name = keep(Graph::outputExit(index))}), result);
@@ -136,7 +152,7 @@ private:
   void dependOn(int64_t node, Value value, bool readsElements = true) {
     if (const Reference *reference = lookup(value))
       link(node, reference->node, &Node::operands);
-    if (auto write = lastWrites.find(views.getRoot(value));
+    if (auto write = lastWrites.find(views->getRoot(value));
         readsElements && write != lastWrites.end())
       link(node, write->second, &Node::operands);
   }
@@ -145,10 +161,12 @@ private:
     auto call = dyn_cast<aten::CallOp>(op);
     const std::optional<Origin> origin = originOf(op);
     if (auto global = dyn_cast<aten::GlobalOp>(op)) {
-      exits[views.getRoot(global)] = Graph::stateExit(global.getGlobal());
+      exits[views->getRoot(global)] = Graph::stateExit(global.getGlobal());
     } else if (call && isWeightLayout(call, origin)) {
       addWeight(call->getResult(0), call->getOperand(0).getDefiningOp<aten::GlobalOp>());
-    } else if (origin && !op->hasTrait<OpTrait::IsTerminator>()) {
+    } else if (call && origin && isControl(call)) {
+      addControl(call, *origin);
+    } else if (origin && !isPlumbing(op, *origin) && !op->hasTrait<OpTrait::IsTerminator>()) {
       addOperator(op, *origin);
     } else if (call && call->getNumOperands() > 0) {
       forward(call);
@@ -171,7 +189,36 @@ private:
     for (Value result : call->getResults())
       references[result] = source;
     for (Value written : call.getWrittenTensors())
-      lastWrites[views.getRoot(written)] = source.node;
+      lastWrites[views->getRoot(written)] = source.node;
+  }
+
+  /// Adds the nodes of the functions that `call` runs, and then its own, which depends on them.
+  void addControl(aten::CallOp call, const Origin &origin) {
+    Indices results;
+    for (auto name : llvm::make_filter_range(call.getArgs(), llvm::IsaPred<StringAttr>)) {
+      auto callee = symbols.lookup<func::FuncOp>(cast<StringAttr>(name));
+      const ViewOrigins inner(callee);
+      const llvm::SaveAndRestore enter(views, &inner);
+      for (auto [argument, input] : llvm::zip(callee.getArguments(), call.getInputs()))
+        if (const Reference *reference = lookup(input))
+          references.insert_or_assign(argument, Reference(*reference));
+      for (Operation &op : callee.front())
+        visit(&op);
+      for (Value result : callee.front().getTerminator()->getOperands())
+        if (const Reference *reference = lookup(result))
+          results.push_back(reference->node);
+      for (Value argument : callee.getArguments())
+        if (auto write = lastWrites.find(argument); write != lastWrites.end())
+          results.push_back(write->second);
+    }
+    // A scan slices and stacks under its own origin, which makes it an operator like any other.
+    const bool computes = operators.contains(call.getLoc());
+    addOperator(call, origin);
+    const int64_t index = operators.lookup(call.getLoc());
+    if (!computes)
+      graph.nodes[index].kind = Node::Control;
+    for (const int64_t result : results)
+      link(index, result, &Node::operands);
   }
 
   void addOperator(Operation *op, const Origin &origin) {
@@ -190,22 +237,18 @@ private:
       graph.nodes[index].kind = role == aten::Role::Assert ? Node::Check : Node::Compute;
     const bool isAlias =
         role == aten::Role::View && llvm::all_of(op->getResults(), [&](Value result) {
-          return views.getParent(result) != nullptr;
+          return views->getParent(result) != nullptr;
         });
     for (OpOperand &operand : op->getOpOperands())
       if (const Reference *reference = lookup(operand.get()); reference && isModel(operand))
         link(index, reference->node, &Node::models);
       else
         dependOn(index, operand.get(), /*readsElements=*/!isAlias);
-    for (Region &region : op->getRegions())
-      for (Block &block : region)
-        for (Value result : block.getTerminator()->getOperands())
-          dependOn(index, result);
 
     describe(index, op, call && isOwnCall(call, origin));
     if (call)
       for (Value written : call.getWrittenTensors())
-        lastWrites[views.getRoot(written)] = index;
+        lastWrites[views->getRoot(written)] = index;
   }
 
   void describe(int64_t index, Operation *op, bool isOwn) {
@@ -281,7 +324,7 @@ private:
 
   func::FuncOp function;
   const SymbolTable &symbols;
-  const ViewOrigins views;
+  const ViewOrigins *views = nullptr; ///< Of the function being visited
   Graph graph;
   DenseMap<Location, int64_t> operators;
   DenseMap<Value, Reference> references;
@@ -295,7 +338,7 @@ struct RecordNodes : impl::RecordNodesBase<RecordNodes> {
   void runOnOperation() override {
     const SymbolTable symbols(getOperation());
     for (auto function : getOperation().getOps<func::FuncOp>())
-      if (!function.isExternal())
+      if (function.isPublic() && !function.isExternal())
         Recorder(function, symbols).record().store(getOperation(), function.getSymName());
   }
 };

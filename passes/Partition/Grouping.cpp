@@ -21,6 +21,8 @@ Expr elementsOf(Operation *op) {
   return typeOf(isa<AssertOp>(op) ? op->getOperand(0) : op->getResult(0)).getNumElements();
 }
 
+constexpr StringRef kOrderedReason = "--no-functionalize keeps each write in its place";
+
 class Grouper {
 public:
   Grouper(const Storage &storage, Target target, bool fuse)
@@ -71,7 +73,7 @@ public:
                                               : "--no-fuse was given"));
     groupOf[op] = home;
     if (op->hasAttr(kOrderedAttribute))
-      sealed = order.size();
+      seal(kOrderedReason);
   }
 
   std::vector<std::unique_ptr<Group>> order;
@@ -85,7 +87,12 @@ private:
     group.members[op] = {};
     groupOf[op] = lastOpaque = order.emplace_back(std::make_unique<Group>(std::move(group))).get();
     if (isControl(op))
-      sealed = order.size();
+      seal("between them, the host decides a size, a branch or a loop");
+  }
+
+  void seal(StringRef reason) {
+    sealed = order.size();
+    sealReason = reason;
   }
 
   /// Whether threads should share each row, rather than each loop over rows of its own.
@@ -265,7 +272,7 @@ private:
 
   bool tryJoin(Operation *op, const Group &alone, Group &group, ArrayRef<Group *> producers) {
     if (group.place < sealed || op->hasAttr(kOrderedAttribute))
-      return refuse(group, "--no-functionalize keeps each write in its place");
+      return refuse(group, group.place < sealed ? sealReason : kOrderedReason);
     // An epilogue could change the schedule of a product, and so the order of its sums.
     if (group.kind == Kind::Gemm && followsEager(op))
       return refuse(group, "--numerics eager allows a product no epilogue");
@@ -335,6 +342,7 @@ private:
   const Storage &storage;
   Target target;
   bool fuse;
+  StringRef sealReason;
   size_t sealed = 0; ///< The groups up to the last ordered write, which nothing more may join
   DenseMap<Operation *, Group *> groupOf;
   Group *lastOpaque = nullptr;

@@ -53,7 +53,7 @@ std::string nameKernel(kernel::Kind kind, Block &body) {
     if (isProduct(&op))
       product = operatorOf(&op);
   }
-  // A pass may leave only a part of an operator, such as the shift of a folded batch norm.
+  // A pass may leave only a part of an operator, such as the padding of a convolution.
   DenseSet<StringRef> multiplied;
   for (Operation &op : body.without_terminator())
     if (isa<ReduceOp>(op) || (isa<MapOp>(op) && !isMap(op, Fn::Add)))

@@ -21,8 +21,10 @@ bool ingot_is_watched(const ingot_context *context) {
 }
 
 void ingot_report(const ingot_context *context, const IngotCall *call, int kernel, double seconds) {
-  const ingot_kernel_event event = {
-      sizeof event, kernel, seconds, call->entry->num_symbols, call->symbols, call->workspace};
+  // A staged call keeps the number of its stage after its sizes.
+  const size_t num_sizes = call->entry->num_symbols - (call->entry->control != NULL);
+  const ingot_kernel_event event = {sizeof event, kernel,        seconds,
+                                    num_sizes,    call->symbols, call->workspace};
   context->options.observer(context->options.observer_user, &event);
 }
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import ingot
 from bench import workloads
 from bench.modes import SUITE
 from harness import Checker, run_ingot
@@ -115,6 +116,9 @@ def assert_honest_names(metadata):
     own_words = "bias|conv|grouped|causal|masked|copy|cast|fill|pad|sdpa"
     for kernel in metadata["kernels"]:
         words = "|".join({own_words, *(name.strip("_") for name in ops(kernel))})
+        assert not re.search("_(view|reshape|unsqueeze|expand|transpose|slice)", kernel["name"])
+        if kernel["kind"] in ("gemm", "attention"):
+            assert ops(kernel).count("scaled_dot_product_attention") <= 1
         assert re.fullmatch(f"{kernel['kind']}(_({words}))*", kernel["name"]), ops(kernel)
         assert kernel["kind"] == "copy" or kernel["symbol"].startswith(kernel["name"] + "_")
 
@@ -225,12 +229,50 @@ def test_names_and_origins_do_not_depend_on_other_layers(check, tmp_path):
     assert producer["kernel"] == 1 and "needs whole rows" in producer["reason"]
 
 
-def test_a_folded_operator_is_not_named(tmp_path):
+def test_an_operator_is_named_only_where_it_runs(tmp_path):
     check = Checker("cpu", tmp_path)
-    layers = nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 1)
-    module = nn.Sequential(*layers).eval()
-    kernels = describe(check.export(module, torch.randn(2, 8, 6, 6)), tmp_path)["kernels"]
-    gemm = next(kernel for kernel in kernels if kernel["kind"] == "gemm")
-    assert {"conv2d", "batch_norm"} <= set(ops(gemm))
-    assert gemm["name"] == "gemm_bias_relu"
-    assert not any(re.search("batch_norm|conv2d", kernel["name"]) for kernel in kernels)
+    archive = check.export(nn.Conv2d(8, 8, 3, padding=1), torch.randn(2, 8, 6, 6))
+    for flags in ([], ["--no-fuse"]):
+        kernels = describe(archive, tmp_path, "cpu", *flags)["kernels"]
+        assert all(ops(kernel) == ["conv2d"] for kernel in kernels) and len(kernels) > 1
+        assert not any("conv" in k["name"] for k in kernels if k["kind"] != "gemm")
+        assert sum("bias" in kernel["name"] for kernel in kernels) == 1
+
+
+class Steered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        def on_true(x):
+            return self.a(x).relu()
+
+        def on_false(x):
+            return self.b(x).t().t().sin()
+
+        y = torch.cond(x.sum() > 0, on_true, on_false, (x + 1,))
+        start = torch.zeros((), dtype=torch.int64), y
+        _, z = torch.while_loop(lambda i, z: i < 3, lambda i, z: (i + 1, z.tanh()), start)
+        return z[z > 0.1].exp()
+
+
+def test_branches_loops_and_sizes_from_data(tmp_path):
+    archive = Checker("cpu", tmp_path).export(Steered(), torch.ones(4, 8))
+    metadata = describe(archive, tmp_path)
+    fates = {node["name"]: node.get("fate") for node in metadata["entries"][0]["nodes"]}
+    assert fates["cond"] == fates["while_loop"] == "control"
+    kernels = [kernel for kernel in metadata["kernels"] if kernel["kind"] != "copy"]
+    origins = [ops(kernel) for kernel in kernels]
+    for names in (["sum", "gt"], ["linear", "relu"], ["linear", "t", "t", "sin"], ["tanh"]):
+        assert names in origins
+    assert all(origins)
+    reasons = {producer["reason"] for kernel in kernels for producer in kernel["producers"]}
+    assert "between them, the host decides a size, a branch or a loop" in reasons
+
+    library = tmp_path / "libmodel.so"
+    timed = json.loads(run_ingot("bench", library, "--profile", "--json", "--calls=2").stdout)
+    launches = {row["name"]: row["launches"] for row in timed["profile"]["kernels"]}
+    assert launches["pointwise_tanh"] == 3
+    assert ("gemm_bias_relu" in launches) != ("gemm_bias_sin" in launches)
+    assert ingot.find_departure(archive, library, (torch.ones(4, 8),)) is None

@@ -184,9 +184,13 @@ private:
     if (options.describesCase())
       return record(options.session.entry);
     if (names.empty())
-      for (const Json &entry : metadata.at("entries"))
+      for (const Json &entry : metadata.at("entries")) {
         if (Error error = record(text(entry.at("name"))))
           return error;
+        // The entries after `forward` need what it saved, which no generated input stands for.
+        if (metadata.contains("training"))
+          break;
+      }
     for (const std::string &name : names)
       if (Error error = refresh(name))
         return error;
@@ -256,6 +260,9 @@ private:
       if (Error error = readTensors(options.precise).moveInto(precise))
         return error;
     for (HostTensor &tensor : results) {
+      // These bytes are the library's own business, and include padding.
+      if (metadata.contains("training") && tensor.name == "saved")
+        continue;
       auto same = find_if(earlier, [&](const GoldenResult &old) {
         return old.tensor.name == tensor.name && old.tensor.dtype == tensor.dtype;
       });

@@ -96,8 +96,11 @@ Error addStacks(const CompileOptions &compile, Json &page) {
 }
 
 Error describeArchives(const Options &options, Json &page) {
+  CompileArguments arguments = options.compile;
+  if (arguments.target.empty() && page.contains("bench"))
+    arguments.target = text(page["bench"].at("target"));
   CompileOptions compile;
-  if (Error error = options.compile.resolve(options.output).moveInto(compile))
+  if (Error error = arguments.resolve(options.output).moveInto(compile))
     return error;
   if (StringRef(compile.target).contains(','))
     return badInput("explain shows one target at a time");
@@ -118,26 +121,28 @@ Error describeArchives(const Options &options, Json &page) {
   return addStacks(compile, page);
 }
 
-Error addProfile(const std::string &path, Json &page) {
+Expected<Json> readProfile(const std::string &path) {
   auto file = MemoryBuffer::getFile(path);
   if (!file)
     return badInput("cannot read " + path + ": " + file.getError().message());
-  const Json bench = Json::parse((*file)->getBuffer().str(), nullptr, /*allow_exceptions=*/false);
+  Json bench = Json::parse((*file)->getBuffer().str(), nullptr, /*allow_exceptions=*/false);
   const Json::json_pointer format("/profile/format");
   if (!bench.contains(format) || bench.at(format) != kProfileFormat)
     return badInput(path + " is not what this version of `ingot bench --profile --json` prints");
+  return bench;
+}
 
-  const Json &kernels = page["model"].at("kernels");
+Error matchProfile(const std::string &path, const Json &page) {
+  const Json &bench = page.at("bench");
+  const Json &kernels = page.at("model").at("kernels");
   for (const Json &timed : bench.at("profile").at("kernels")) {
     const size_t index = timed.at("kernel");
     if (index >= kernels.size() || kernels[index].at("symbol") != timed.at("symbol") ||
-        bench.at("target") != page["model"].at("target"))
+        bench.at("target") != page.at("model").at("target"))
       return badInput(path + " is the profile of another library: it has " +
                       text(timed.at("name")) + " for " + text(bench.at("target")) + " as kernel " +
-                      Twine(index) +
-                      "\n  note: give explain the --target and the flags that compile had");
+                      Twine(index) + "\n  note: give explain the flags that compile had");
   }
-  page["bench"] = bench;
   return Error::success();
 }
 
@@ -171,6 +176,9 @@ void printPage(const Json &page, raw_ostream &os) {
 Error run(const Options &options) try {
   const std::string &first = options.compile.archives.front();
   Json page = {{"lines", Json::array()}, {"code", Json::object()}};
+  if (!options.profile.empty())
+    if (Error error = readProfile(options.profile).moveInto(page["bench"]))
+      return error;
   if (options.compile.archives.size() == 1 && isLibrary(first)) {
     if (sys::fs::equivalent(first, options.output))
       return badInput("the output would overwrite the library " + first);
@@ -184,7 +192,7 @@ Error run(const Options &options) try {
     return error;
   }
   if (!options.profile.empty())
-    if (Error error = addProfile(options.profile, page))
+    if (Error error = matchProfile(options.profile, page))
       return error;
 
   if (options.output == "-") {

@@ -5,6 +5,7 @@
 #include "llvm/TargetParser/Host.h"
 
 #include <barrier>
+#include <bit>
 #include <chrono>
 #include <dlfcn.h>
 #include <thread>
@@ -65,7 +66,7 @@ constexpr Rates kRates[] = {{80, 2048, 128, 64},
 
 } // namespace
 
-Peaks Peaks::ofCpu(unsigned threads, size_t footprint) {
+Peaks Peaks::ofCpu(unsigned threads) {
   Peaks peaks{
       formatv("{0} thread{1} of {2}", threads, threads == 1 ? "" : "s", sys::getHostCPUName())};
   constexpr int64_t kSteps = 1'000'000;
@@ -75,18 +76,30 @@ Peaks Peaks::ofCpu(unsigned threads, size_t footprint) {
   peaks.singleFlops = 2.0 * kSteps * kChains * (wide ? 16 : 8) * threads / seconds;
   peaks.halfFlops = peaks.singleFlops;
   peaks.doubleFlops = peaks.singleFlops / 2;
-
-  constexpr size_t kLeastShare = 16 << 10, kMostBytes = 512 << 20, kBytesInARound = 64 << 20;
-  const size_t share = std::max(std::min(footprint, kMostBytes) / threads, kLeastShare);
-  const size_t passes = (kBytesInARound / share) + 1;
-  const std::vector<char> memory(share * threads, 1);
-  peaks.bytesPerSecond = double(memory.size() * passes) / bestSeconds(threads, [&](unsigned index) {
-                           const char *volatile start = &memory[index * share];
-                           for (size_t pass = 0; pass < passes; ++pass)
-                             if (std::memchr(start, 0, share))
-                               return;
-                         });
+  peaks.threads = threads;
   return peaks;
+}
+
+double Peaks::bandwidthAt(double footprint) {
+  if (threads == 0)
+    return bandwidths[0];
+  constexpr double kLeastShare = 16 << 10, kMostBytes = 512 << 20;
+  constexpr size_t kBytesInARound = 32 << 20;
+  const size_t share =
+      std::bit_floor(size_t(std::max(std::min(footprint, kMostBytes) / threads, kLeastShare)));
+  double &bandwidth = bandwidths[share];
+  if (bandwidth == 0) {
+    const size_t passes = (kBytesInARound / share) + 1;
+    const std::vector<char> memory(share * threads, 1);
+    const double seconds = bestSeconds(threads, [&](unsigned index) {
+      // A search for a byte that is not there reads as fast as the C library can.
+      const char *volatile start = &memory[index * share];
+      for (size_t pass = 0; pass < passes; ++pass)
+        start = std::memchr(start, 0, share) ? nullptr : start;
+    });
+    bandwidth = double(memory.size() * passes) / seconds;
+  }
+  return bandwidth;
 }
 
 Peaks Peaks::ofGpu(int ordinal) {
@@ -113,8 +126,9 @@ Peaks Peaks::ofGpu(int ordinal) {
       rates = row;
   // Clocks are in kHz, and the bus moves data on both edges.
   const double clocks = 1e3 * attribute(Clock) * attribute(Processors);
-  return {name.data(), 2e3 * attribute(MemoryClock) * attribute(BusWidth) / 8,
-          rates.single * clocks, rates.wide * clocks, rates.half * clocks};
+  Peaks peaks{name.data(), rates.single * clocks, rates.wide * clocks, rates.half * clocks};
+  peaks.bandwidths[0] = 2e3 * attribute(MemoryClock) * attribute(BusWidth) / 8;
+  return peaks;
 }
 
 double Peaks::flopsFor(StringRef dtype) const {

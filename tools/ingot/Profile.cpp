@@ -20,7 +20,7 @@ struct Samples {
   std::vector<double> seconds; ///< For each call
 };
 
-/// Of a number or a formula. It is 0 if it needs a size that only the data decides.
+/// Of a number or a formula. It is 0 if it needs a size that no call has reported.
 double evaluate(const Json &size, const Json &sizes) {
   if (!size.is_string())
     return size.is_number() ? size.get<double>() : 0;
@@ -41,13 +41,18 @@ unsigned countThreads(const SessionOptions &options) {
 }
 
 Json describeKernel(size_t index, const Json &kernel, Samples &samples, const Json &sizes,
-                    const Peaks &peaks) {
+                    Peaks &peaks, double footprint) {
   const auto launches = double(samples.launches);
   const double flops = launches * evaluate(kernel.value("flops", Json()), sizes);
   const double bytes = launches * evaluate(kernel.value("bytes", Json()), sizes);
   const double rate = peaks.flopsFor(kernel.value("operand_dtype", ""));
   const double computing = rate > 0 ? flops / rate : 0;
-  const double moving = peaks.bytesPerSecond > 0 ? bytes / peaks.bytesPerSecond : 0;
+  // What the kernel before has just written may be in a cache. Weights were last read a call ago.
+  const double weights = launches * evaluate(kernel.value("weight_bytes", Json()), sizes);
+  const double moving = peaks.bandwidthAt(footprint) > 0
+                            ? std::max(weights / peaks.bandwidthAt(footprint),
+                                       bytes / peaks.bandwidthAt(bytes / launches))
+                            : 0;
   const double floor = std::max(computing, moving);
   sort(samples.seconds);
   return {{"kernel", index},
@@ -92,23 +97,23 @@ Expected<Json> profileKernels(Session &session, const SessionOptions &options, i
     return candidate.at("name") == session.entry().name;
   });
   Json sizes = Json::object();
-  for (auto [index, value] : enumerate(symbols))
-    if (index < entry.at("symbols").size())
-      sizes[text(entry.at("symbols")[index].at("name"))] = value;
+  for (const char *key : {"symbols", "data_symbols"})
+    for (const Json &symbol : entry.value(key, Json::array()))
+      if (const size_t index = sizes.size(); index < symbols.size())
+        sizes[text(symbol.at("name"))] = symbols[index];
   const double footprint = evaluate(metadata.at("weight_bytes"), sizes) +
                            evaluate(metadata.at("state_bytes"), sizes) +
                            evaluate(entry.at("workspace"), sizes);
-  const Peaks peaks = session.info().device_type == kDLCPU
-                          ? Peaks::ofCpu(countThreads(options), size_t(footprint))
-                          : Peaks::ofGpu(options.device);
+  Peaks peaks = session.info().device_type == kDLCPU ? Peaks::ofCpu(countThreads(options))
+                                                     : Peaks::ofGpu(options.device);
 
   Json kernels = Json::array();
   for (auto &[index, samples] : all)
     kernels.push_back(
-        describeKernel(index, metadata.at("kernels").at(index), samples, sizes, peaks));
+        describeKernel(index, metadata.at("kernels").at(index), samples, sizes, peaks, footprint));
   return Json{{"format", kProfileFormat},
               {"device", peaks.device},
-              {"bytes_per_second", peaks.bytesPerSecond},
+              {"bytes_per_second", peaks.bandwidthAt(footprint)},
               {"flops_per_second", {{"float32", peaks.singleFlops}, {"bfloat16", peaks.halfFlops}}},
               {"sizes", sizes},
               {"kernels", kernels}};

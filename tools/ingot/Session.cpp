@@ -256,10 +256,15 @@ Error Session::bind(std::vector<HostTensor> tensors) {
 }
 
 Error Session::queue(int64_t calls) {
-  for (int64_t call = 0; call < calls; ++call)
+  for (int64_t call = 0; call < calls; ++call) {
+    // What the context lent for the last call is no memory of ours to offer for the next.
+    for (auto [index, output] : enumerate(outputs))
+      if (chosen->outputs[index]->flags & INGOT_TENSOR_SIZED_BY_DATA)
+        output.data = nullptr;
     if (Error error = check(ingot_run(context, chosen->name, inputs.data(), inputs.size(),
                                       outputs.data(), outputs.size(), nullptr, &failure)))
       return error;
+  }
   return Error::success();
 }
 

@@ -25,7 +25,7 @@ def DescribeKernels : Pass<"describe-kernels", "::mlir::ModuleOp"> {
 
     Guarantees that every operand of a kernel's origins is another of them, an input, a weight, a
     folded node or a node of another kernel, and that every live node is in a kernel, is folded,
-    or is an alias of an output. Only locations change, and no number does.
+    is an alias, or is a branch or a loop. Only locations change, and no number does.
 
     The kernel of `dropout(x) * w.unsqueeze(0)` in eval mode gains `dropout`, which has no operation.
   }];

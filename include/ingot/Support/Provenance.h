@@ -17,9 +17,10 @@ using Indices = llvm::SmallVector<int64_t, 4>;
 /// The strings live as long as the MLIR context.
 struct Node {
   /// A leaf is an input, a weight or a state. An exit stands for what a call leaves behind: an
-  /// output, or the last value of a leaf that is written.
-  enum Kind { Leaf, View, Compute, Check, Exit };
-  enum Fate { Unused, InKernel, Folded, Alias };
+  /// output, or the last value of a leaf that is written. A branch or a loop is `Control`, and
+  /// comes after the nodes inside it.
+  enum Kind { Leaf, View, Compute, Check, Exit, Control };
+  enum Fate { Unused, InKernel, Folded, Alias, Steered };
 
   Kind kind = Compute;
   Fate fate = Unused;
@@ -82,6 +83,7 @@ struct KernelNote {
   llvm::StringRef module;
   /// Formulas for the arithmetic of its products, and for the least memory traffic.
   std::string flops, bytes;
+  std::string weightBytes;     ///< The part of `bytes` that is weights and state
   llvm::StringRef operandType; ///< Of its products, if it has any
   llvm::SmallVector<Result, 1> results;
   llvm::SmallVector<Producer> producers;

@@ -110,7 +110,7 @@ Launches::Launches(const Library &library, plan::EntryOp entry)
     }
   }
   for (const Node &node : graph.nodes)
-    if (node.kind == Node::Exit || node.fate == Node::Alias)
+    if (node.kind == Node::Exit || node.fate == Node::Alias || node.fate == Node::Steered)
       for (const int64_t operand : node.operands)
         escapes[operand] = true;
 }
@@ -194,6 +194,7 @@ void Launches::printNote(const Launch &launch, const Workspace &workspace,
   if (!note.bytes.empty()) {
     out.attribute("flops", formula(note.flops));
     out.attribute("bytes", formula(note.bytes));
+    out.attribute("weight_bytes", formula(note.weightBytes));
   }
   if (!note.operandType.empty())
     out.attribute("operand_dtype", note.operandType);
@@ -238,7 +239,7 @@ void Launches::printKernels(json::OStream &out) const {
 }
 
 void Launches::printNodes(json::OStream &out) const {
-  static constexpr StringLiteral fates[] = {"unused", "kernel", "folded", "alias"};
+  static constexpr StringLiteral fates[] = {"unused", "kernel", "folded", "alias", "control"};
   for (const Node &node : graph.nodes) {
     // Exits come last, so leaving them out keeps the numbers of the rest.
     if (node.kind == Node::Exit)

@@ -91,7 +91,7 @@ def _observed(model: Model, observe: Callable[[_Event], None]) -> Iterator[None]
 
 
 def _evaluate(size: int | str, symbols: Mapping[str, int]) -> int:
-    """Raises KeyError for a formula with a size that only the data decides."""
+    """Raises KeyError for a formula with a size that is not among `symbols`."""
     functions: dict[Any, Callable[..., int]] = {
         ast.Add: operator.add,
         ast.Sub: operator.sub,
@@ -121,6 +121,7 @@ def _run_eager(
     torch = importlib.import_module("torch")
     pytree = importlib.import_module("torch.utils._pytree")
     values: dict[str, list[Any]] = {}
+    views: list[tuple[str, Any, int]] = []
 
     class Recorder(torch.fx.Interpreter):  # type: ignore[name-defined]
         def run_node(self, node: Any) -> Any:
@@ -131,6 +132,7 @@ def _run_eager(
             if node.name in wanted:
                 leaves = [leaf for leaf in pytree.tree_leaves(result) if torch.is_tensor(leaf)]
                 values[node.name] = [leaf.to("cpu", copy=True) for leaf in leaves]
+                views.extend((node.name, v, v._version) for v in leaves if v._base is not None)
             return result
 
     keywords = {name: kwargs[name] for name in program.call_spec.in_spec.child(1).context}
@@ -144,6 +146,10 @@ def _run_eager(
         inputs.append(value)
     with torch.no_grad():
         Recorder(program.graph_module).run(*inputs)
+    # A kernel stores a view as it is when it is read, which may be after a write.
+    for name, view, version in views:
+        if view._version != version:
+            values[name].append(view.cpu())
     return values
 
 
@@ -170,16 +176,16 @@ def _error_in_any_layout(actual: Any, expected: Any) -> float:
 
 
 def _matches(actual: Any, nodes: Sequence[tuple[int, Any]]) -> Iterator[tuple[float, int]]:
-    """The error under each reading of a stored tensor as the value of some of `nodes`."""
+    """Each node's error, under each reading of a stored tensor as the value of some of `nodes`."""
     for index, expected in nodes:
         if expected.numel() == actual.numel():
             yield _error_in_any_layout(actual, expected), index
     # Merged projections lie side by side.
     widths = [expected.shape[-1] if expected.ndim else 0 for _, expected in nodes]
-    if len(nodes) > 1 and actual.ndim and sum(widths) == actual.shape[-1]:
-        parts = list(zip(actual.split(widths, -1), nodes, strict=True))
-        if all(part.numel() == expected.numel() for part, (_, expected) in parts):
-            yield max((_error(part.flatten(), e.flatten()), index) for part, (index, e) in parts)
+    if 1 < len(dict(nodes)) == len(nodes) and actual.ndim and sum(widths) == actual.shape[-1]:
+        for part, (index, expected) in zip(actual.split(widths, -1), nodes, strict=True):
+            if part.numel() == expected.numel():
+                yield _error(part.flatten(), expected.flatten()), index
 
 
 class _Search:
@@ -196,8 +202,9 @@ class _Search:
             for origin in kernel["origins"]
         }
         self.eager: dict[str, list[Any]] = {}
-        # For each kernel that ran, in order: the least error and its node, by the nodes stored.
-        self.errors: dict[int, dict[tuple[int, ...], tuple[float, int]]] = {}
+        # For each kernel that ran, in order: the least error that any of its results has, by node.
+        self.errors: dict[int, dict[int, float]] = {}
+        self.symbols: dict[str, int] = {}
 
     def wanted(self) -> set[str]:
         ambiguous = {
@@ -213,37 +220,42 @@ class _Search:
         return stored - ambiguous
 
     def compare(self, number: int, result: _Json, actual: Any) -> None:
-        target = self.kernels[number]["target"]
+        kernel = self.kernels[number]
+        absorbed = {
+            operand for index in result["nodes"] for operand in self.nodes[index]["operands"]
+        }
         nodes = [
             (index, tensor)
             for index in result["nodes"]
-            if self.last.get((target, index)) == number
+            if self.last.get((kernel["target"], index)) == number and index not in absorbed
             for tensor in self.eager.get(self.nodes[index]["node"], [])
             if tensor.is_floating_point() == actual.is_floating_point() and tensor.numel() > 0
         ]
-        key, errors = tuple(result["nodes"]), self.errors[number]
-        for match in _matches(actual, nodes):
-            errors[key] = min(errors.get(key, match), match)
+        for error, index in _matches(actual, nodes):
+            # Of a node that only this kernel uses, the result may hold no more than a step.
+            if index in kernel["outputs"] or result["offset"] is None:
+                self.errors[number][index] = min(self.errors[number].get(index, math.inf), error)
 
     def observe(self, event: _Event) -> None:
         torch, library = importlib.import_module("torch"), self.model._library
-        names = (symbol["name"] for symbol in self.entry["symbols"])
-        symbols = dict(zip(names, event.sizes[: event.num_sizes], strict=False))
+        names = (symbol["name"] for symbol in self.entry["symbols"] + self.entry["data_symbols"])
+        self.symbols = dict(zip(names, event.sizes[: event.num_sizes], strict=False))
         self.errors[event.kernel] = {}
         for result in self.kernels[event.kernel].get("results", []):
-            if result["offset"] is None:
-                continue
-            try:
-                offset, *shape = (
-                    _evaluate(s, symbols) for s in [result["offset"], *result["shape"]]
-                )
-            except KeyError:
+            shape, offset = self.evaluate(result["shape"]), result["offset"]
+            if offset is None or shape is None or 0 in shape:
                 continue
             actual = torch.empty(shape, dtype=getattr(torch, result["dtype"]), device="cpu")
-            if actual.numel() > 0:
-                place = actual.data_ptr(), event.workspace + offset, actual.nbytes
+            for start in self.evaluate([offset]) or []:
+                place = actual.data_ptr(), event.workspace + start, actual.nbytes
                 library.call(library.api.device_copy, library.model, *place, _COPY_TO_HOST)
                 self.compare(event.kernel, result, actual)
+
+    def evaluate(self, sizes: Sequence[int | str]) -> list[int] | None:
+        try:
+            return [_evaluate(size, self.symbols) for size in sizes]
+        except KeyError:
+            return None
 
     def consumers(self, number: int) -> list[int]:
         return [
@@ -258,25 +270,26 @@ class _Search:
         def outside(number: int) -> list[_Json]:
             return [r for r in self.kernels[number].get("results", []) if r["offset"] is None]
 
+        def identify(result: _Json) -> tuple[str, int]:
+            shape = self.evaluate(result["shape"])
+            return "torch." + result["dtype"], -1 if shape is None else math.prod(shape)
+
         for number in self.errors:
-            for result in outside(number):
-                later = (self.kernels[other] for other in self.consumers(number))
-                if any(
-                    kernel["kind"] == "scatter"
-                    and result["shape"] in (r["shape"] for r in kernel["results"])
-                    for kernel in later
-                ):
-                    continue  # It may have been updated since.
-                for tensor in tensors:
-                    if str(tensor.dtype) == "torch." + result["dtype"]:
-                        self.compare(number, result, tensor)
+            # One that a later kernel may have updated in place is no longer there to see.
+            later = [self.kernels[other] for other in self.consumers(number)]
+            scatters = (kernel for kernel in later if kernel["kind"] == "scatter")
+            updated = {identify(result) for kernel in scatters for result in kernel["results"]}
+            for result, tensor in itertools.product(outside(number), tensors):
+                kind = str(tensor.dtype), tensor.numel()
+                if kind == identify(result) and kind not in updated:
+                    self.compare(number, result, tensor)
 
     def first(self, tolerance: float) -> Departure | None:
         def allowed(index: int) -> float:
             return tolerance if "float" in self.nodes[index]["type"] else 0
 
         def failures(number: int) -> list[tuple[float, int]]:
-            return [(e, i) for e, i in self.errors[number].values() if not e <= allowed(i)]
+            return [(e, i) for i, e in self.errors[number].items() if not e <= allowed(i)]
 
         def is_vouched_for(number: int) -> bool:
             """Whether what is computed from the kernel's results agrees with eager."""
@@ -291,9 +304,13 @@ class _Search:
                 continue
             error, index = max(found)
             kernel, node = self.kernels[number], self.nodes[index]
-            origin = (node[key] for key in ("node", "op", "module", "source"))
             return Departure(
-                number, kernel["name"], *origin, error, allowed(index), kernel["fragment"]
+                kernel=number,
+                name=kernel["name"],
+                error=error,
+                tolerance=allowed(index),
+                fragment=kernel["fragment"],
+                **{key: node[key] for key in ("node", "op", "module", "source")},
             )
         return None
 
@@ -319,7 +336,7 @@ def find_departure(
     if torch.is_tensor(args):
         raise InputError("`args` is a tuple of arguments, as in (x,)")
 
-    def copies(device: Any = None) -> Any:
+    def copies(device: Any = None) -> tuple[Any, Any]:
         call = tuple(args), dict(kwargs or {})
         return pytree.tree_map_only(torch.Tensor, lambda t: t.detach().to(device, copy=True), call)
 

@@ -2,7 +2,8 @@
 
 const FATES = {
   folded: ["folded", "Computed while compiling, into a weight"],
-  alias: ["alias", "Another name for a result that is already in memory"],
+  alias: ["alias", "It moves nothing: its value is already in memory"],
+  control: ["control", "A branch or a loop, which the host steers"],
   unused: ["unused", "No output or write depends on it"],
 };
 const MOST_NODES = 400;
@@ -11,7 +12,15 @@ const facts = (pairs) =>
   pairs
     .filter(Boolean)
     .map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
-const section = (title, ...contents) => [html("h3", {}, title), contents];
+
+/** The sections that the reader has closed stay so from one choice to the next. */
+const closedSections = new Set();
+function section(title, ...contents) {
+  const toggle = ({ target }) => closedSections[target.open ? "delete" : "add"](title);
+  const open = closedSections.has(title) ? undefined : "";
+  return html("details", { class: "section", open, toggle }, html("summary", {}, title), contents);
+}
+
 const heading = (entry, title) => [
   html("a", { class: "close", href: entry.link(), title: "Clear the choice (Esc)" }, "✕"),
   html("h2", {}, title),
@@ -33,6 +42,7 @@ function statement(entry, node, ...tags) {
     nodeLink(entry, node),
     ` = ${operatorOf(node)}(${node.arguments}) `,
     html("span", { class: "type" }, node.type),
+    node.training && html("span", { class: "tag dim" }, node.training),
     tags,
   );
 }
@@ -72,7 +82,8 @@ function costFacts(entry, kernels) {
   return facts([
     kernels.length !== 1 && ["Launches", kernels.length],
     isTimed && ["Time", timeText(time)],
-    isTimed && ["Share", percent(time / entry.cost(entry.kernels))],
+    isTimed &&
+      kernels.length < entry.kernels.length && ["Share", percent(time / entry.cost(entry.kernels))],
     floor > 0 && [bound ? `Floor (${bound})` : "Floor", timeText(floor)],
     floor > 0 && ["Time / floor", `${(time / floor).toFixed(1)}×`],
     ["Traffic", bytesText(sum(kernels, (kernel) => entry.size(kernel.bytes)))],
@@ -85,6 +96,7 @@ function fragment(entry, kernel) {
   return html(
     "div",
     { class: "listing mono" },
+    entry.isDerived && html("div", { class: "comment" }, "# differentiates or recomputes"),
     kernel.inputs
       .map(nameOf)
       .map((node) =>
@@ -118,7 +130,7 @@ function refusals(entry, kernel) {
           {},
           html("span", { class: "dim" }, arrow),
           kernelLink(entry, other),
-          html("div", {}, `${subject(other)}: ${reason}.`),
+          html("div", {}, `${subject}: ${reason}.`),
         ),
       ),
     links.length > MOST && html("li", { class: "dim" }, `… and ${links.length - MOST} more`),
@@ -126,8 +138,8 @@ function refusals(entry, kernel) {
   return html(
     "ul",
     {},
-    items(kernel.producers, "← reads ", () => "This kernel did not join it"),
-    items(kernel.consumers, "→ feeds ", () => "It did not join this kernel"),
+    items(kernel.producers, "← reads ", "This kernel did not join it"),
+    items(kernel.consumers, "→ feeds ", "It did not join this kernel"),
   );
 }
 
@@ -218,79 +230,6 @@ function describeGroup(entry, { module, line, node, symbol, nodes, kernels }) {
       list[0].nodes.length > 0 &&
       section("Graph fragment of the first", fragment(entry, list[0])),
     functions.size === 1 && codeSection(entry, list[0]),
-  ];
-}
-
-function describeEntry(entry) {
-  const { inputs, outputs } = entry.described;
-  const tensor = (word) => (item) =>
-    html(
-      "div",
-      { class: "statement" },
-      html("span", { class: "keyword" }, word),
-      ` ${item.name} `,
-      html("span", { class: "type" }, `${item.dtype}[${item.shape.join(", ")}]`),
-    );
-  const fates = groupBy(entry.operators, (node) => node.fate);
-  const count = (fate) => fates.get(fate)?.length ?? 0;
-  const { profile } = entry;
-  return [
-    html("h2", {}, entry.name),
-    html(
-      "p",
-      { class: "dim" },
-      "Choose a module, a source line or a kernel. ↑ and ↓ step through the kernels, and Esc comes back here.",
-    ),
-    html("dl", {}, costFacts(entry, entry.kernels)),
-    section(
-      "Signature",
-      html(
-        "div",
-        { class: "listing mono" },
-        inputs.map(tensor("input")),
-        outputs.map(tensor("output")),
-      ),
-    ),
-    section(
-      profile ? "Where the time goes" : "Where the memory traffic goes",
-      symbolRows(entry, entry.kernels).slice(0, 8),
-    ),
-    html(
-      "p",
-      { class: "dim" },
-      profile
-        ? `Each kernel was timed alone, on ${profile.device}. The dark part of a bar is its floor: its traffic at ${Math.round(profile.bytes_per_second / 1e9)} GB/s, or its products at the peak rate, whichever takes longer.`
-        : [
-            "For times, pass ",
-            html("code", {}, "--profile"),
-            " the output of ",
-            html("code", {}, "ingot bench --profile --json"),
-            ".",
-          ],
-    ),
-    section(
-      `What became of the ${plural(entry.operators.length, "node")}`,
-      html(
-        "dl",
-        {},
-        facts([
-          ["In kernels", count("kernel")],
-          ["Folded into weights", count("folded")],
-          ["Aliases", count("alias")],
-          ["Unused", count("unused")],
-        ]),
-      ),
-      count("kernel") < entry.operators.length &&
-        html(
-          "details",
-          {},
-          html("summary", {}, "The nodes that no kernel runs"),
-          nodeListing(
-            entry,
-            entry.operators.filter((node) => node.fate !== "kernel"),
-          ),
-        ),
-    ),
   ];
 }
 

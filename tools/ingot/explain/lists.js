@@ -8,7 +8,7 @@ const dot = (kind) => html("span", { class: "dot", style: kindStyle(kind), title
 /** The cost of some kernels as a share of `full`, with their floor drawn over it. */
 function bar(entry, kernels, full) {
   const part = (name, value) =>
-    html("span", { class: name, style: `width: ${(100 * value) / (full || 1)}%` });
+    html("span", { class: name, style: `width: ${Math.min(100, (100 * value) / (full || 1))}%` });
   const [cost, floor] = [entry.cost(kernels), entry.floor(kernels)];
   const title = floor ? `${timeText(cost)}, against a floor of ${timeText(floor)}` : undefined;
   return html(
@@ -19,9 +19,8 @@ function bar(entry, kernels, full) {
   );
 }
 
-/** The end of a long path says the most. */
-const shortPath = (path) =>
-  path.length > 38 ? "…" + path.slice(-37).replace(/^[^.]*\./, "") : path;
+/** The end of a long path says the most, so it is cut at the start. */
+const pathLine = (path) => html("div", { class: "path dim" }, html("bdi", {}, path || "\u00a0"));
 
 function kernelRow(entry, kernel, full, selection) {
   return html(
@@ -37,7 +36,7 @@ function kernelRow(entry, kernel, full, selection) {
       "div",
       { class: "grow" },
       html("div", { class: "mono" }, kernel.name),
-      html("div", {}, html("small", {}, shortPath(kernel.module) || "\u00a0")),
+      pathLine(kernel.module),
     ),
     bar(entry, [kernel], full),
     figure(8, entry.costText([kernel])),
@@ -57,24 +56,17 @@ function symbolRows(entry, kernels, selection) {
         href: entry.link(alike.length > 1 ? { symbol } : { kernel: alike[0].id }),
         title: symbol,
       },
-      figure(3, `${alike.length}×`),
+      figure(4, `${alike.length}×`),
       dot(alike[0].kind),
       html(
         "div",
         { class: "grow" },
         html("div", { class: "mono" }, alike[0].name),
-        html(
-          "div",
-          {},
-          html(
-            "small",
-            {},
-            `${percent(entry.cost(alike) / total)} · ${shortPath(alike[0].module)}`,
-          ),
-        ),
+        pathLine(alike[0].module),
       ),
       bar(entry, alike, entry.cost(groups[0][1])),
       figure(8, entry.costText(alike)),
+      figure(5, percent(entry.cost(alike) / total)),
     ),
   );
 }
@@ -89,7 +81,7 @@ function showKernels({ entry, selection, scope, grouped }) {
     return words.every((word) => text.toLowerCase().includes(word));
   };
   const shown = entry.kernels.filter((kernel) => (!scope || scope.has(kernel)) && matches(kernel));
-  const full = most(shown, (kernel) => entry.cost([kernel]));
+  const full = entry.fullBar(shown);
   fill(
     $("kernels-count"),
     shown.length < entry.kernels.length && [
@@ -114,9 +106,9 @@ function showModules(state) {
   const { entry, selection, opened } = state;
   const related = new Set(selection.module ? [] : selection.nodes.map((node) => node.module));
   const focus = selection.module ?? selection.kernel?.module ?? selection.node?.module ?? "";
-  const total = entry.cost(entry.kernels);
 
-  const rows = (module, depth, isAlone) => {
+  // A bar compares a module with its siblings.
+  const rows = (module, depth, isAlone, full) => {
     // Unless the reader has said otherwise, open the way to the choice, and what has no rival.
     const isOpen =
       opened.get(module.path) ?? (isAlone || (module.path !== "" && isWithin(focus, module.path)));
@@ -128,6 +120,7 @@ function showModules(state) {
       showModules(state);
     };
     const parents = module.children.filter((child) => child.children.length);
+    const largest = most(module.children, (child) => entry.cost(child.kernels));
     return [
       html(
         "div",
@@ -157,15 +150,16 @@ function showModules(state) {
           module.label,
         ),
         module.kernels.length > 0 && [
-          bar(entry, module.kernels, total),
+          bar(entry, module.kernels, full),
           figure(8, entry.costText(module.kernels)),
         ],
       ),
-      isOpen && module.children.map((child) => rows(child, depth + 1, parents.length === 1)),
+      isOpen &&
+        module.children.map((child) => rows(child, depth + 1, parents.length === 1, largest)),
     ];
   };
   fill($("modules-unit"), entry.profile ? "by time" : "by memory traffic");
-  fill($("modules"), rows(entry.root, 0, true));
+  fill($("modules"), rows(entry.root, 0, true, entry.cost(entry.kernels)));
 }
 
 function lineRow(entry, line, className, extra) {

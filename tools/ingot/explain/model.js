@@ -13,6 +13,12 @@ class Entry {
 
     this.nodes = described.nodes.map((node, index) => ({ ...node, index, kernels: [] }));
     this.operators = this.nodes.filter((node) => node.op);
+    for (const kind of ["saved", "recomputed"])
+      for (const value of data.model.training?.[kind] ?? []) {
+        const node = this.nodeOf(value);
+        if (node) node.training = kind;
+      }
+    this.isDerived = this.data.model.training !== undefined && described !== data.model.entries[0];
     this.readLines();
     this.readKernels();
     this.readModules();
@@ -23,6 +29,11 @@ class Entry {
         profile?.sizes[name] ?? Math.max(min ?? 0, Math.min(64, max ?? 64)),
       ]),
     );
+  }
+
+  /** The node that a value of the metadata's `training` belongs to. */
+  nodeOf(value) {
+    return this.operators.find((node) => node.name === value.origins.at(-1)?.node);
   }
 
   /** Without an archive there are no stacks, only each node's own place. */
@@ -94,13 +105,23 @@ class Entry {
     this.root = finish(this.root, this.kernels);
   }
 
+  /** A size that depends on data counts as it was profiled, or else as its upper bound. */
   size(size) {
-    return evaluate(size, this.sizes);
+    const sizes = new Map(this.sizes);
+    for (const { name, max } of this.described.data_symbols ?? [])
+      sizes.set(name, this.profile?.sizes[name] ?? evaluate(max, sizes));
+    return evaluate(size, sizes);
   }
 
   /** Microseconds if there is a profile, and otherwise bytes of memory traffic. */
   cost(kernels) {
     return sum(kernels, (kernel) => (this.profile ? kernel.timed?.us : this.size(kernel.bytes)));
+  }
+
+  /** The cost that fills a bar. One vast kernel, such as a model's head, must not flatten the rest. */
+  fullBar(kernels) {
+    const costs = kernels.map((kernel) => this.cost([kernel])).sort((a, b) => b - a);
+    return Math.min(costs[0], 2 * costs[Math.floor(costs.length / 20)]) || 1;
   }
 
   floor(kernels) {

@@ -36,10 +36,7 @@ function showHeader({ entry }) {
       ["Weights", bytesText(model.weight_bytes)],
       model.state_bytes > 0 && ["State", bytesText(model.state_bytes)],
       ["Workspace", bytesText(entry.size(entry.described.workspace))],
-      model.saved_bytes !== undefined && [
-        "Saved for backward",
-        bytesText(entry.size(model.saved_bytes)),
-      ],
+      model.saved_bytes > 0 && ["Saved for backward", bytesText(entry.size(model.saved_bytes))],
       entry.profile && ["One call", timeText(1000 * bench.median_ms)],
     ]),
   );

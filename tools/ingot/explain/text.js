@@ -25,7 +25,7 @@ const svg = (tag, attributes, ...children) =>
 const sum = (items, of) => items.reduce((total, item) => total + (of(item) || 0), 0);
 const most = (items, of) => items.reduce((top, item) => Math.max(top, of(item) || 0), 0);
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (share) => `${Math.round(100 * share)}%`;
+const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
 function groupBy(items, keyOf) {
   const groups = new Map();

@@ -10,14 +10,13 @@ function liveBytes(entry) {
   return live;
 }
 
-function bufferTitle(entry, buffer) {
-  const result = buffer.from.results?.find((candidate) => candidate.offset === buffer.offset);
-  const names = result?.nodes
-    .map((index) => entry.nodes[index].name)
-    .slice(-3)
-    .join(", ");
-  const what = result ? `${names} ${result.dtype}[${result.shape.join(", ")}]` : "scratch";
-  return `${what}\n${bytesText(entry.size(buffer.bytes))}, from kernel ${buffer.first} (${buffer.from.name}) to ${buffer.last}`;
+/** A buffer's name, and all that is known of it. */
+function describeBuffer(entry, { from, offset, bytes, first, last }) {
+  const result = from.results?.find((candidate) => candidate.offset === offset);
+  const name = result ? (entry.nodes[result.nodes.at(-1)]?.name ?? "") : "scratch";
+  const type = result ? ` ${result.dtype}[${result.shape.join(", ")}]` : "";
+  const life = `from kernel ${first} (${from.name}) to ${last}`;
+  return [name, `${name}${type}\n${bytesText(entry.size(bytes))}, ${life}`];
 }
 
 function showTimeline({ entry, selection }) {
@@ -29,7 +28,7 @@ function showTimeline({ entry, selection }) {
   const live = liveBytes(entry);
   const peak = most(live, (bytes) => bytes);
   const ceiling = Math.max(entry.size(entry.described.workspace) || 0, peak);
-  const full = most(entry.kernels, (kernel) => entry.cost([kernel]));
+  const full = entry.fullBar(entry.kernels);
   const x = (place) => LEFT + place * step;
   const y = (bytes) => bottom - ((bottom - TOP) * bytes) / (ceiling || 1);
   const label = (at, text) => svg("text", { x: LEFT - 6, y: at + 4, "text-anchor": "end" }, text);
@@ -59,20 +58,24 @@ function showTimeline({ entry, selection }) {
   });
   const buffers = entry.buffers.map((buffer) => {
     const [offset, bytes] = [entry.size(buffer.offset), entry.size(buffer.bytes)];
-    const shape = svg("rect", {
-      class: `buffer ${selection.kernel === buffer.from ? "related" : ""}`,
-      style: kindStyle(buffer.from.kind),
+    if (!Number.isFinite(offset + bytes)) return null;
+    const box = {
       x: x(buffer.from.place),
       y: y(offset + bytes),
       width: step * (buffer.to.place - buffer.from.place + 1) - gap,
       height: Math.max(1, y(offset) - y(offset + bytes) - 1),
-    });
-    return (
-      Number.isFinite(offset + bytes) && leadsTo(buffer.from, shape, bufferTitle(entry, buffer))
-    );
+    };
+    const className = `buffer ${selection.kernel === buffer.from ? "related" : ""}`;
+    const [name, title] = describeBuffer(entry, buffer);
+    const fits = box.height >= 12 && box.width >= 8 + 6.5 * name.length;
+    const shapes = [
+      svg("rect", { class: className, style: kindStyle(buffer.from.kind), ...box }),
+      fits && svg("text", { class: "name", x: box.x + 4, y: box.y + box.height / 2 + 3.5 }, name),
+    ];
+    return leadsTo(buffer.from, shapes, title);
   });
   const costs = entry.kernels.map((kernel) => {
-    const tall = Math.max(1, (STRIP * entry.cost([kernel])) / (full || 1));
+    const tall = Math.max(1, STRIP * Math.min(1, entry.cost([kernel]) / full));
     return svg("rect", {
       class: "cost",
       style: kindStyle(kernel.kind),
