@@ -169,7 +169,7 @@ typedef struct ingot_kernel_event {
   size_t kernel; /* Its place among the metadata's `kernels`. */
   double seconds;
   size_t num_sizes;
-  const int64_t *sizes;  /* The values of the entry's `symbols`. */
+  const int64_t *sizes;  /* The values of the entry's `symbols`, then of its `data_symbols`. */
   const void *workspace; /* On the model's device. */
 } ingot_kernel_event;
 

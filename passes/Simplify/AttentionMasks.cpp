@@ -4,7 +4,6 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
-#include "ingot/Support/Origin.h"
 
 using namespace mlir;
 
@@ -96,21 +95,19 @@ std::optional<Visibility> asVisibility(Tensor mask) {
 /// A bool mask as a conjunction, in the axis variables [batch, head, query, key].
 class MaskFactors {
 public:
-  explicit MaskFactors(Value mask)
-      : loc(UnknownLoc::get(mask.getContext())), at(axisVariables(shapeOf(mask))) {}
+  explicit MaskFactors(Value mask) : at(axisVariables(shapeOf(mask))) {}
 
   void add(Literal literal) {
     Element element = lookThroughViews(literal.element);
     auto map = element.tensor.getDefiningOp<MapOp>();
     if (map && split(map, element.position, literal.holds))
-      loc = mergeOrigins(loc, map.getLoc());
-    else if (asNumber(element.tensor) != double(literal.holds))
+      return;
+    if (asNumber(element.tensor) != double(literal.holds))
       others.push_back({element, literal.holds});
   }
 
   bool causal = false;
   SmallVector<Literal> others;
-  Location loc; ///< The origins of what was looked through
 
 private:
   /// Adds the factors of `map` or its negation, if it has simpler ones.
@@ -148,8 +145,6 @@ private:
     case Fn::Lt:
       if (!isCausal(map, position, holds))
         return false;
-      for (Value input : inputs)
-        loc = mergeOrigins(loc, input.getLoc());
       causal = true;
       return true;
     default:
@@ -197,8 +192,6 @@ std::optional<Tensor> withoutCausal(Tensor mask, Visibility visibility) {
   // A finite value hides a key only in a row that sees some other key.
   if (!factors.causal || (visibility.finite && !factors.others.empty()))
     return std::nullopt;
-  ImplicitLocOpBuilder &builder = mask.getBuilder();
-  builder.setLoc(mergeOrigins(factors.loc, builder.getLoc()));
   Tensor rest;
   for (const Literal &factor : factors.others)
     rest = rest ? rest & factor.over(mask) : factor.over(mask);
