@@ -39,10 +39,12 @@ class Chosen(nn.Module):
         self.up, self.down = nn.Linear(128, 256), nn.Linear(256, 128)
 
     def forward(self, x, chosen):
-        def step(i, rows):
-            return i + 1, rows + self.down(self.up(rows).relu())
+        def block(rows):
+            return rows + self.down(self.up(rows).relu())
 
-        return torch.while_loop(lambda i, _: i < 2, step, (torch.tensor(0), x[chosen]))[1]
+        start = torch.tensor(0), x
+        _, x = torch.while_loop(lambda i, _: i < 2, lambda i, rows: (i + 1, block(rows)), start)
+        return block(x[chosen])
 
 
 @pytest.mark.parametrize("flags", [(), ("--kernels", "lazy")])
