@@ -285,6 +285,10 @@ private:
                         strided(gemm.getRhs(), dtype, gemm.getRhsLayout()),
                         static_cast<int>(gemm.getWidth()),
                         gemm.getPaired()};
+    // Buffers are declared without a sign.
+    if (dtype == DType::U8)
+      for (Strided *operand : {&problem.a, &problem.b})
+        operand->pointer = "reinterpret_cast<const u8 *>(" + operand->pointer + ")";
     Block &body = gemm.getEpilogue().front();
     weighEpilogue(body, problem);
     problem.tf32 = dtype == DType::F32 && kernel->getParentOp()->hasAttr(kTf32Attribute);
