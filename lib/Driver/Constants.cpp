@@ -242,8 +242,10 @@ void FoldedConstants::takeFrom(ModuleOp model) {
     return;
   const OwningOpRef<ModuleOp> constants = *nested.begin();
   constants.get()->remove();
-  if (!module)
+  if (!module) {
     module = ModuleOp::create(constants.get().getLoc());
+    module.get()->setDiscardableAttrs(constants.get()->getDiscardableAttrDictionary());
+  }
 
   constexpr StringLiteral kGlobal = "ingot.global";
   const SymbolTable symbols(model);

@@ -214,6 +214,20 @@ def test_the_wheel_gives_the_command_and_both_packages(prefix, project, tmp_path
 
     version = shell(environment / "bin/ingot", "--version").split()[-1]
     assert wheel.name.startswith(f"ingot-{version}-")
+    assert_installed(environment, project, tmp_path)
+
+
+@pytest.mark.skipif("INGOT_CONDA" not in os.environ, reason="builds all of ingot again")
+def test_pip_builds_a_git_url_in_a_conda_environment(project, tmp_path):
+    """$INGOT_CONDA is the folder of an environment made from cmake/environment.yml."""
+    environment = Path(os.environ["INGOT_CONDA"])
+    shell("micromamba", "run", "-p", environment, "pip", "install", f"git+{ROOT.as_uri()}")
+    assert_installed(environment, project, tmp_path)
+    options = "-o", tmp_path / "libgpu.so", "--target", "sm_90a"
+    shell(environment / "bin/ingot", "compile", TRANSFORMER, *options, CUDA_HOME=tmp_path)
+
+
+def assert_installed(environment: Path, project: Project, tmp_path: Path) -> None:
     used = shell(environment / "bin/python", "-c", USE_PACKAGE, TRANSFORMER, cwd=tmp_path)
     assert used.count(str(environment)) == 2
     shell("cmake", "-B", "build", cwd=project.folder, PATH=path_with(environment))

@@ -21,7 +21,8 @@ def test_needs_only_libc_and_libm(check):
     assert needed <= {"libc", "libm", "ld-linux-x86-64", "linux-vdso"}
 
 
-def test_is_byte_identical_at_any_parallelism_and_from_any_folder(target, tmp_path):
+def test_is_byte_identical_at_any_parallelism_and_from_any_folder(target, tmp_path, monkeypatch):
+    monkeypatch.setenv("INGOT_CACHE", "0")
     first, second = tmp_path / "first", tmp_path / "the second" / "one"
     for folder in first, second:
         folder.mkdir(parents=True)

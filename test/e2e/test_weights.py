@@ -299,6 +299,25 @@ def test_a_replaced_weight_is_packed_as_the_compiler_would(check, flags):
     assert torch.equal(model(x), expected)
 
 
+class Chain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w = nn.Parameter(torch.randn(512).bfloat16())
+
+    def forward(self, x):
+        return ((self.w * 1.1 + 0.3) * self.w).flip(0), x * torch.tensor(0.5), torch.tensor([3.0])
+
+
+def test_folding_rounds_as_asked_and_literals_are_no_weights(check):
+    module, x = Chain(), torch.randn(3)
+    model = check.load(
+        check(module, x, flags=["--numerics=eager", "--weights=external"], exact=True)
+    )
+    assert list(model.weights) == ["w"]
+    model.load_weights(fresh(module, "w"))
+    assert torch.equal(model(x.to(check.device))[0].cpu(), module(x)[0])
+
+
 class Twins(nn.Module):
     """Its results are folded whole, so even the mock driver, which runs no kernel, gives them."""
 

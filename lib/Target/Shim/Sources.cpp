@@ -2,6 +2,8 @@
 
 #include "Mesh.h"
 
+#include "ingot/Dialect/Prim/Number.h"
+
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -37,7 +39,8 @@ Source describe(prim::GlobalOp global) {
   Source source{.global = global, .bytes = bytesIn(global.getType()), .wholeBytes = bytesIn(whole)};
   const int64_t elements = *whole.getNumElements().constant();
   SmallVector<std::pair<int64_t, int64_t>> spans;
-  if (tensors)
+  // A literal may be part of the kernels, so it has no name to replace it by.
+  if (tensors && !global->hasAttr(prim::kNumberAttribute))
     for (const DictionaryAttr tensor : tensors.getAsRange<DictionaryAttr>()) {
       NamedTensor &named = source.names.emplace_back(
           NamedTensor{tensor.getAs<StringAttr>("name"), tensor.getAs<DenseI64ArrayAttr>("sizes"),
