@@ -56,7 +56,7 @@ Tensor scaledProduct(Call &c) {
     if (scale.numel() != 1)
       along[axis] = sums.size(axis);
     if (!isFloat(scale.dtype()) || (scale.numel() != 1 && scale.shape() != Sizes(along)))
-      return c.refuse("with scales for blocks, rather than for rows or whole tensors");
+      return c.refuse("unless each operand has one scale, or provably one for each row");
     sums = sums * scale.to(sums.dtype()).reshape(along);
   }
   return affine(sums, {}, c.tensor("bias"));

@@ -1,6 +1,7 @@
 #include "Sweep.h"
 
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 #include "ingot/Passes/Simplify.h"
 #include "ingot/Support/Origin.h"
 
@@ -166,9 +167,17 @@ struct MergeProducts : impl::MergeProductsBase<MergeProducts> {
       if (isBlockedProjection(op) && !isWeight(op.getLhs()))
         byInput[op.getLhs()].push_back(op);
     });
-    for (const auto &siblings : byInput.values())
-      if (siblings.size() > 1)
-        mergeSiblings(siblings);
+    for (MutableArrayRef<MatmulOp> rest : byInput.values()) {
+      // Weights that are stored in different ways could only be joined as floats.
+      while (!rest.empty()) {
+        std::optional<Quantization> first = quantizationOf(rest.front().getRhs());
+        auto isAlike = [&](MatmulOp op) { return quantizationOf(op.getRhs()) == first; };
+        size_t count = std::stable_partition(rest.begin(), rest.end(), isAlike) - rest.begin();
+        if (count > 1)
+          mergeSiblings(rest.take_front(count));
+        rest = rest.drop_front(count);
+      }
+    }
     sweep(getOperation());
     if (!Target::of(getOperation()).isGpu())
       return;

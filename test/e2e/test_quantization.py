@@ -111,6 +111,12 @@ def test_rows_may_be_dynamic(check):
     module = Gate(BF16, 128, 256)
     calls = [Call((torch.randn(m, 128).to(BF16),)) for m in (7, 1, 129, 700)]
     archive = check.export(module, *calls[0].args, dynamic_shapes=({0: Dim("rows")},))
+    compiled = check.compile(archive, "--quantize", "int4")
+    # Rows without a bound are expected to be many.
+    schedules = [
+        kernel["schedules"][0] for kernel in compiled.inspect()["kernels"] if "schedules" in kernel
+    ]
+    assert not any("_8x" in name for name in schedules)
     compare_quantized(check, module, archive, calls)
 
 

@@ -49,6 +49,30 @@ def test_int8_weights_stay_int8(check):
     assert packed_encodings(bundle.check(check)) == ["int8"] * 7
 
 
+class Siblings(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = Int8Linear(BF16, 64, 128), Int8Linear(BF16, 128, 128)
+        self.plain = torch.nn.Linear(128, 64, dtype=BF16)
+
+    def forward(self, x):
+        return self.first(x), self.plain(x), self.last(x)
+
+
+def test_only_weights_of_one_kind_are_merged(check):
+    compiled = check(Siblings(), torch.randn(3, 128).to(BF16))
+    assert packed_encodings(compiled) == ["int8"]
+    assert [kernel["kind"] for kernel in compiled.inspect()["kernels"]] == ["gemm"] * 2
+
+
+def test_a_large_weight_is_packed_while_compiling_even_without_fusion(check):
+    """Its steps grow by more than other constants may."""
+    archive = check.export(Int8Linear(BF16, 3072, 2048), torch.randn(1, 2048).to(BF16))
+    facts = check.compile(archive, "--no-fuse").inspect()
+    assert facts["workspace_bytes"] < 100_000
+    assert facts["weight_bytes"] < 1.01 * 3072 * 2048
+
+
 class IntegerLinear(torch.nn.Module):
     def __init__(self, n, k):
         super().__init__()

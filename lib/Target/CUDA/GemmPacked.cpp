@@ -74,7 +74,7 @@ public:
   void addTiles(std::vector<Estimate> &to) const {
     const int64_t mostRows = problem.m.range().max;
     for (int rows : {8, 16, 32, 64, 128}) {
-      if ((rows > 8 && rows >= 2 * mostRows) || (rows > 32 && !isHalf(dtype)))
+      if ((rows > 8 && rows / 2 >= mostRows) || (rows > 32 && !isHalf(dtype)))
         continue;
       // Without wgmma, each warp loads all of A for itself, and should use it twice.
       for (auto [warps, bands] : {std::pair(4, 1), wgmma ? std::pair(8, 1) : std::pair(4, 2)}) {
