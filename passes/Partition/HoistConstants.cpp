@@ -1,5 +1,6 @@
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Dialect/Prim/Quantized.h"
 #include "ingot/Passes/Partition.h"
 #include "ingot/Support/Target.h"
 
@@ -33,11 +34,25 @@ bool dependsOnTarget(Operation &op) {
          (map && (map.getFn() <= Fn::Erfc || map.getFn() == Fn::Pow || map.getFn() == Fn::Atan2));
 }
 
+/// The kernels that packed weights come from. However large their results, the last is small.
+DenseSet<Operation *> findPackingSteps(func::FuncOp function) {
+  SetVector<Value> values;
+  for (auto fusion : function.getOps<kernel::FusionOp>())
+    for (auto unpack : fusion.getBody().getOps<UnpackOp>())
+      if (auto words = dyn_cast<BlockArgument>(lookThroughReshapes(unpack.getWords())))
+        values.insert(fusion.getInputs()[words.getArgNumber()]);
+  DenseSet<Operation *> steps;
+  for (size_t i = 0; i < values.size(); ++i)
+    if (Operation *step = values[i].getDefiningOp(); step && steps.insert(step).second)
+      values.insert_range(step->getOperands());
+  return steps;
+}
+
 /// Whether a kernel can run at compile time on the CPU, given its operands.
-bool isHoistable(kernel::FusionOp fusion) {
+bool isHoistable(kernel::FusionOp fusion, bool mayGrow) {
   constexpr int64_t kMostGrowth = 16 << 20;
   std::optional<int64_t> before = bytesOf(fusion.getInputs()), after = bytesOf(fusion.getResults());
-  if (!before || !after || *after > *before + kMostGrowth || fusion.getPaired())
+  if (!before || !after || (!mayGrow && *after > *before + kMostGrowth) || fusion.getPaired())
     return false;
   if (followsEager(fusion) && Target::of(fusion).isGpu() &&
       llvm::any_of(fusion.getBody().front(), dependsOnTarget))
@@ -56,11 +71,13 @@ public:
   void hoistFrom(func::FuncOp function) {
     SetVector<Operation *> moved;
     IRMapping prepared;
+    const DenseSet<Operation *> packing = findPackingSteps(function);
     for (auto fusion : function.getOps<kernel::FusionOp>()) {
       auto isKnown = [&](Value input) {
         return weightOf(input) || moved.contains(input.getDefiningOp());
       };
-      if (!llvm::all_of(fusion.getInputs(), isKnown) || !isHoistable(fusion))
+      if (!llvm::all_of(fusion.getInputs(), isKnown) ||
+          !isHoistable(fusion, packing.contains(fusion)))
         continue;
       for (Value input : fusion.getInputs())
         if (GlobalOp weight = weightOf(input))

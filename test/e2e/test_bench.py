@@ -37,6 +37,13 @@ def test_checks_and_times_a_case(bench, mode, case):
     assert row["live_peak_bytes"] <= row["workspace_bytes"] <= 1.15 * row["live_peak_bytes"]
 
 
+def test_a_quantized_case_meets_the_unquantized_library(bench):
+    (row,) = bench("suite", "llama_decode-int4", "--from-c")["cases"]
+    assert row["right"]
+    assert row["best_peer"] == "unquantized"
+    assert row["from_c"].keys() == {"median_ms", "host_ms", "load_ms"}
+
+
 def test_checks_and_times_training(bench):
     (row,) = bench("train", "gpt2", "--peers=eager", "--dtype=float32")["cases"]
     assert row["right"]
