@@ -111,6 +111,24 @@ def test_float8_conversions_are_exact(check):
     check(convert, torch.cat([x, -x]).nan_to_num(448, torch.inf, -torch.inf), codes, exact=True)
 
 
+class Float8Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cache = Buffer(torch.randn(6, 8).to(F8))
+
+    def forward(self, x, ids):
+        self.cache[2:4] = x
+        return self.cache[ids].float(), F.embedding(ids, self.cache).to(BF16)
+
+
+def test_float8_state(check):
+    module, x, ids = Float8Cache(), torch.randn(2, 8), torch.tensor([3, 0, 2])
+    model = check.load(check.compile(check.export(module, x, ids)))
+    actual = model(x.to(check.device) * 2, ids.to(check.device))
+    torch.testing.assert_close(actual, module(x * 2, ids), rtol=0, atol=0, check_device=False)
+    assert torch.equal(model.state()["cache"].cpu(), module.cache.view(torch.uint8))
+
+
 class Float8Linear(torch.nn.Module):
     """Scales each row of its input and of its weight into float8's range."""
 
