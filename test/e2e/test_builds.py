@@ -272,6 +272,27 @@ def test_the_cache_saves_work_and_never_changes_a_byte(target, project, tmp_path
     assert build(7, cache=log) == expected
 
 
+@pytest.mark.parametrize("name", ["libm.so", "libm.a"])
+def test_an_equal_output_is_only_touched_and_any_other_is_replaced(name, tmp_path):
+    library = tmp_path / name
+    command = "compile", TRANSFORMER, "-o", library, "--target", "cpu"
+    run_ingot(*command)
+    expected, inode = library.read_bytes(), library.stat().st_ino
+    os.utime(library, (0, 0))
+    run_ingot(*command)
+    assert library.stat().st_ino == inode and library.stat().st_mtime > 0
+
+    def flipped(at: int) -> bytes:
+        return expected[:at] + bytes([expected[at] ^ 1]) + expected[at + 1 :]
+
+    padding = expected.rindex(bytes(200)) + 100
+    places = 40, padding, len(expected) * 9 // 10, len(expected) - 1
+    for other in *map(flipped, places), expected[:-1], expected + b"x":
+        library.write_bytes(other)
+        run_ingot(*command)
+        assert library.read_bytes() == expected
+
+
 def test_progress_shows_only_on_a_terminal(tmp_path):
 
     slow = tmp_path / "cc"
