@@ -124,9 +124,8 @@ def test_each_weight_can_be_replaced_alone(module, library, embedded):
     assert_agrees(model, module)
     assert model.weights.keys() == module.state_dict().keys()
     for name in model.weights:
-        if library == embedded and name.startswith(("norm.", "conv.bias", "gain")):
-            large = {"conv.weight": module.conv.weight, "base": module.base}
-            model.load_weights(large | fresh(module, name))
+        if library == embedded and name == "gain":
+            model.load_weights({"base": module.base} | fresh(module, name))
         else:
             model.load_weights(fresh(module, name))
         assert_agrees(model, module)
