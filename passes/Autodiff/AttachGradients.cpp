@@ -87,6 +87,17 @@ void holdStatistics(aten::CallOp op) {
         result.replaceAllUsesExcept(marked, marked.getDefiningOp());
 }
 
+/// A Cholesky factorization reads one triangle of a matrix that it takes to be symmetric, so both
+/// share the gradient.
+void symmetrizeGradient(aten::CallOp op) {
+  if (!llvm::is_contained({"cholesky", "linalg_cholesky", "linalg_cholesky_ex"},
+                          op.getOperator().schema.baseName()))
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Tensor x(builder, op->getOperand(0));
+  op->setOperand(0, differentiatedLike(x, (x + x.transpose(-1, -2)) / 2).value());
+}
+
 LogicalResult attach(aten::CallOp op, const OperatorGradient &rule) {
   ImplicitLocOpBuilder builder(op.getLoc(), op->getNextNode());
   Tensor result(builder, op->getResult(0));
@@ -124,6 +135,7 @@ struct AttachGradients : impl::AttachGradientsBase<AttachGradients> {
       llvm::append_range(calls, function.getOps<aten::CallOp>());
     for (aten::CallOp op : calls) {
       autodiff::holdStatistics(op);
+      autodiff::symmetrizeGradient(op);
       if (op.getCallee() == "detach_copy.default") {
         ImplicitLocOpBuilder builder(op.getLoc(), op);
         op->replaceAllUsesWith(ValueRange(autodiff::held({builder, op.getInputs()[0]}).value()));

@@ -149,6 +149,8 @@ SmallVector<func::FuncOp> copyCallees(Operation *op) {
     if (!name)
       continue;
     func::FuncOp copy = copies.emplace_back(symbols.lookup<func::FuncOp>(name.getValue()).clone());
+    // Kernels are named after their function. The table numbers the copies.
+    copy.setSymName("branch_backward");
     op->setAttr(attribute.getName(), FlatSymbolRefAttr::get(symbols.insert(copy)));
   }
   for (func::FuncOp copy : copies)

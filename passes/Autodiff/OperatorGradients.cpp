@@ -392,6 +392,23 @@ Tensor ofEmbedding(Call &c, Results) {
   return where(eq(indices, padding).unsqueeze(-1), 0, rows);
 }
 
+Tensor ofEmbeddingBag(Call &c, Results) {
+  return c.flag("scale_grad_by_freq") ? c.refuse("with scale_grad_by_freq under --train")
+                                      : Tensor();
+}
+
+/// An index that is listed twice counts once.
+Tensor ofIndexFill(Call &c, Results) {
+  if (c.isNumber("value"))
+    return {};
+  Tensor x = atLeast1D(c.tensor(0)), index = flatten(c.as("index", DType::I64));
+  int64_t axis = c.axis("dim", x.rank());
+  Tensor filled =
+      scatterAlong(c.full({x.size(axis)}, DType::Bool, 0), 0,
+                   remainder(index, sizeLike(index, x.size(axis))), c.full({}, DType::Bool, 1));
+  return where(alongAxis(filled, axis, x.rank()), c.as("value", x.dtype()), x);
+}
+
 const OperatorGradient kRules[] = {
     {"relu", ofRelu},
     {"relu6", [](Call &c, Results) { return within(c.tensor(0), 0, 6); }},
@@ -462,12 +479,15 @@ const OperatorGradient kRules[] = {
     {"hinge_embedding_loss", ofHingeEmbedding},
     {"poisson_nll_loss", ofPoisson},
     {"embedding", ofEmbedding},
+    {"embedding_bag _embedding_bag", ofEmbeddingBag},
+    {"index_fill", ofIndexFill},
 
     // Eager treats these as constants.
     {"special_bessel_j0 special_bessel_j1 special_spherical_bessel_j0 special_modified_bessel_i0 "
-     "special_modified_bessel_i1",
+     "special_modified_bessel_i1 normal poisson",
      [](Call &, Results y) { return y[0]; }},
-    {"floor_divide heaviside nextafter histc special_zeta", nullptr},
+    {"floor_divide heaviside nextafter histc special_zeta _standard_gamma _sample_dirichlet",
+     nullptr},
 };
 
 } // namespace

@@ -32,7 +32,10 @@ from oracle import Call
 SAMPLES_PER_ENTRY = 8
 
 # Entries whose gradients differ from eager's for a reason that is understood.
-LEFT_OUT = {"as_strided_scatter": "eager's own gradient fails torch.autograd.gradcheck"}
+LEFT_OUT = {
+    "as_strided_scatter": "eager's own gradient fails torch.autograd.gradcheck",
+    "nn.functional.multilabel_soft_margin_loss": "one sample's output, as docs/opinfo.md says",
+}
 
 
 def _floats(entry: Any, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
@@ -60,7 +63,8 @@ def samples_of(name: str) -> dict[int, Call]:
                 ((sample.input, *sample.args), sample.kwargs),
             )
         )
-        if all(x.numel() <= LARGEST_SAMPLE for x in tensors_in(call.args)):
+        is_random = bool(sample.kwargs.get("dropout_p"))
+        if not is_random and all(x.numel() <= LARGEST_SAMPLE for x in tensors_in(call.args)):
             calls.append((index, call))
     count = min(len(calls), SAMPLES_PER_ENTRY)
     spread = dict(calls[(len(calls) - 1) * k // max(count - 1, 1)] for k in range(count))
@@ -94,6 +98,11 @@ def _try(check: Checker, samples: dict[tuple[str, int], Call]) -> Result:
         status = re.search(r"exited with (-?\d+)", str(error))
         if not status:
             return Result(Verdict.WRONG, f"samples {[index for _, index in samples]}: {error}")
+        if "nothing to train" in str(error):
+            gradients = [g for g in trial.eager[0].of_inputs if g is not None]
+            return Result(
+                Verdict.WRONG if any(map(torch.any, gradients)) else Verdict.REFUSED, "constant"
+            )
         named = status[1] == "3" and re.search("is not supported|has no gradient", str(error))
         return Result(Verdict.REFUSED if named else Verdict.CRASH, str(error).partition(":\n")[2])
     return Result(Verdict.PASS)

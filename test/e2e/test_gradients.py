@@ -55,8 +55,11 @@ def test_views_at_dynamic_sizes(check):
     ).run()
 
 
-def test_irregular_views(check):
+def test_irregular_views_and_lookups(check):
+    rows = torch.tensor([[5, 1, 1], [0, 5, 2]])
     cases = {
+        "bag": lambda x: F.embedding_bag(rows, x[0], padding_idx=-1),
+        "fill_twice": lambda x: x.index_fill(1, rows[0], x[0, 0, 0]),
         "misaligned": lambda x: x.reshape(4, 6, 8).transpose(1, 2).reshape(4, 6, 8),
         "strided": lambda x: x.as_strided((5, 7, 2), (3, 2, 11), 4),
         "reflect": lambda x: F.pad(x, (3, 2), mode="reflect"),

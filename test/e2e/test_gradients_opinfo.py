@@ -9,6 +9,8 @@ from opinfo_gradients import batch_of, samples_of
 
 # One or two of each kind of rule.
 SOME_ENTRIES = [
+    "linalg.cholesky",
+    "native_layer_norm",
     "atan2",
     "remainder",
     "lgamma",
@@ -38,7 +40,7 @@ def test_some_opinfo_entries(check, names):
         samples = {
             (name, index): call
             for name in names
-            for index, call in list(samples_of(name).items())[-2:]
+            for index, call in list(samples_of(name).items())[:2]
         }
         assert {name for name, _ in samples} == set(names)
         batch = batch_of(samples)

@@ -36,7 +36,7 @@ class IngotCall(torch.autograd.Function):
         for name, needed in zip(names, ctx.needs_input_grad[2:], strict=False):
             if needed and name not in gradients:
                 raise InputError(f"'{name}' requires a gradient: compile with --input-grad {name}")
-        if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
             call.saved = None
         return (None, None, *map(gradients.get, (*names, *model._parameters)))
 
@@ -108,7 +108,5 @@ class TrainingModule(TrainingModel, Module):
                 raise InputError(
                     f"the model writes to '{info.name}', which autograd cannot follow; detach it"
                 )
-        outputs: Sequence[Any] = IngotCall.apply(  # type: ignore[no-untyped-call]
-            self, inputs, *inputs, *self._parameters.values()
-        )
+        outputs: Sequence[Any] = IngotCall.apply(self, inputs, *inputs, *self._parameters.values())
         return outputs

@@ -61,7 +61,7 @@ class TrainingModel(Model):
         self._aliases = {name: names[0] for names in training["parameters"] for name in names}
         self._last: _Pass | None = None
         self._updates = 0
-        self._settings: tuple[Hashable, Any] = (None, None)
+        self._settings: tuple[object, Any] = (None, None)
 
     def entry(self, name: str) -> Entry:
         entry = super().entry(name)
