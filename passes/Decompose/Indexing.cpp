@@ -323,7 +323,11 @@ Tensor embeddingBag(Call &c) {
   Tensor starts = scatterAlong(c.full({indices.numel() + 1}, DType::I64, 0), 0, offsets,
                                fullLike(offsets, 1), Combiner::Sum);
   Tensor bag = scan(Combiner::Sum, starts, 0).slice(0, 0, indices.numel()) - 1;
-  Tensor slot = where(eq(indices, c.integer("padding_idx", -1)), sizeLike(bag, bags), bag);
+  // The public operator counts a negative index from the end. To the others, -1 means none.
+  Expr padding = c.expr("padding_idx", -1);
+  if (c.name() == "embedding_bag" && c.integer("padding_idx") < 0)
+    padding = padding + c.tensor("weight").size(0);
+  Tensor slot = where(eq(indices, sizeLike(indices, padding)), sizeLike(bag, bags), bag);
   auto perBag = [&](Combiner combiner, Operand identity, Tensor values) {
     Tensor totals = c.full({bags + 1, values.size(1)}, values.dtype(), identity);
     return scatterAlong(totals, 0, slot.unsqueeze(1).expand(values.shape()), values, combiner)
