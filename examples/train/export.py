@@ -21,7 +21,7 @@ class ByteModel(torch.nn.Module):
         sizes = {"vocab_size": 256, "n_positions": LENGTH, "n_embd": 64, "n_layer": 2, "n_head": 2}
         dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
         config = hf.GPT2Config.from_dict({**sizes, **dropout, "bos_token_id": 0, "eos_token_id": 0})
-        self.gpt = hf.GPT2LMHeadModel(config)  # type: ignore[no-untyped-call]
+        self.gpt = hf.GPT2LMHeadModel(config)
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         logits = self.gpt(rows[:, :-1], use_cache=False).logits

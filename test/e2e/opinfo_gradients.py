@@ -21,6 +21,7 @@ from typing import Any
 import pytest
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench.accuracy import tensors_in
 from gradients import Trial
@@ -42,17 +43,31 @@ def _floats(entry: Any, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
     return [y for y in tensors_in(entry(*args, **kwargs)) if y.is_floating_point()]
 
 
+class _WatchGenerator(TorchDispatchMode):
+    """Notices a random draw, which ingot makes with other numbers, though the seed is restored."""
+
+    drew = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before = torch.get_rng_state()
+        result = op(*args, **(kwargs or {}))
+        self.drew |= not torch.equal(before, torch.get_rng_state())
+        return result
+
+
 def _has_gradient(entry: Any, call: Call) -> bool:
     leaves = [x for x in tensors_in((call.args, call.kwargs)) if x.requires_grad]
     try:
-        roots = [y.sum() for y in _floats(entry, *call.args, **call.kwargs) if y.requires_grad]
+        with _WatchGenerator() as watch:
+            outputs = _floats(entry, *call.args, **call.kwargs)
+        roots = [y.sum() for y in outputs if y.requires_grad and not watch.drew]
         return bool(roots) and bool(torch.autograd.grad(roots, leaves, allow_unused=True))
     except RuntimeError:
         return False
 
 
 def samples_of(name: str) -> dict[int, Call]:
-    """Up to SAMPLES_PER_ENTRY that autograd can differentiate, by their position."""
+    """Up to SAMPLES_PER_ENTRY that are differentiable and not random, by their position."""
     entry = ENTRIES[name]
     calls = []
     for index, sample in enumerate(entry.sample_inputs("cpu", torch.float32, requires_grad=True)):
@@ -63,8 +78,7 @@ def samples_of(name: str) -> dict[int, Call]:
                 ((sample.input, *sample.args), sample.kwargs),
             )
         )
-        is_random = bool(sample.kwargs.get("dropout_p"))
-        if not is_random and all(x.numel() <= LARGEST_SAMPLE for x in tensors_in(call.args)):
+        if all(x.numel() <= LARGEST_SAMPLE for x in tensors_in(call.args)):
             calls.append((index, call))
     count = min(len(calls), SAMPLES_PER_ENTRY)
     spread = dict(calls[(len(calls) - 1) * k // max(count - 1, 1)] for k in range(count))

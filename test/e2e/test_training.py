@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import warnings
 
 import pytest
@@ -328,3 +329,33 @@ def test_archives_that_hold_a_joint_graph(check, tmp_path):
     assert_close(tripled, {name: 3 * g for name, g in zip(parameters, expected, strict=True)})
     frozen(*args)
     assert_close(frozen.backward(), dict(zip(list(parameters)[:-1], expected, strict=False)))
+
+
+def test_another_entry_point_sees_the_trained_parameters(check, tmp_path):
+    module, x = torch.nn.Linear(4, 3), torch.randn(5, 4)
+    archive, library = export(check, module, x), tmp_path / "libboth.so"
+    entries = {"forward": archive, "evaluate": archive}
+    ingot.compile(entries, library, target=check.target, train=True, optimizer="sgd")
+    check.require_device()
+    model, other = ingot.load(library), ingot.load(library)
+    model(x.numpy())
+    model.step(model.backward(torch.ones(5, 3).numpy()), lr=0.5)
+    module(x).sum().backward()
+    torch.optim.SGD(module.parameters(), lr=0.5).step()
+    other.load_state_dict(model.state_dict())
+    for each in (model, other):
+        actual = each.entry("evaluate")(x.to(check.device))
+        torch.testing.assert_close(actual.cpu(), module(x))
+
+
+def test_all_targets_of_a_library_share_one_signature(check, tmp_path):
+    heads = torch.randn(1, 2, 128, 64, dtype=torch.bfloat16).requires_grad_()
+    archive = export(check, lambda x: F.scaled_dot_product_attention(x, x, x).sum(), heads)
+
+    def saved_bytes(target):
+        run_ingot("compile", archive, "--train", "--target", target, "-o", tmp_path / "lib.so")
+        described = json.loads(run_ingot("inspect", tmp_path / "lib.so", "--json").stdout)
+        assert described["entries"][1]["inputs"][-1]["shape"] == [described["saved_bytes"]]
+        return described["saved_bytes"]
+
+    assert saved_bytes("sm_80,sm_90a") == max(saved_bytes("sm_80"), saved_bytes("sm_90a"))
