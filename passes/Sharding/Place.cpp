@@ -263,6 +263,13 @@ LogicalResult Placer::placeBoundary(Request wanted, StringRef name, ArrayRef<Ope
     }
   }
 
+  // A module may have several results, and the request is for those that have its axis.
+  auto lacksAxis = [&](Value value) {
+    const int64_t rank = typeOf(value).getRank();
+    return wanted.kind == Placement::Shard && (wanted.axis < -rank || wanted.axis >= rank);
+  };
+  if (!llvm::all_of(values, lacksAxis))
+    values.remove_if(lacksAxis);
   for (Value value : values) {
     const FailureOr<Request> fitted =
         fit(wanted, typeOf(value).getRank(), ("a result of " + name).str());

@@ -111,11 +111,20 @@ Rule scatterRule(ScatterOp scatter) {
   return rule;
 }
 
-std::string concatNotation(ConcatOp concat) {
-  std::string term;
-  for (uint64_t axis = 0; axis < shapeOf(concat).size(); ++axis)
-    term += axis == concat.getAxis() || axis >= 26 ? '_' : static_cast<char>('a' + axis);
-  return term + "->" + term;
+/// Inputs of one length, such as the gradients of a packed QKV, may each be divided along it.
+Rule concatRule(ConcatOp concat) {
+  const uint64_t axis = concat.getAxis();
+  const Sizes first = shapeOf(concat.getInputs()[0]);
+  Rule rule{Shape(first)};
+  Shape map = axisVariables(first);
+  if (!llvm::all_equal(concat.getInputs().getTypes()))
+    map[axis] = 0;
+  rule.operands.assign(concat->getNumOperands(), map);
+  rule.space.push_back(static_cast<int64_t>(concat->getNumOperands()));
+  rule.whole.push_back(std::ssize(first));
+  map[axis] = axisVariables(rule.space).back() * first[axis] + map[axis];
+  rule.results = {map};
+  return rule;
 }
 
 StringRef attentionNotation(AttentionOp attention) {
@@ -165,7 +174,7 @@ FailureOr<std::optional<Rule>> ruleFor(Operation *op) {
           .Case([](PadOp pad) { return padRule(pad); })
           .Case([](GatherOp gather) { return gatherRule(gather); })
           .Case([](ScatterOp scatter) { return scatterRule(scatter); })
-          .Case([&](ConcatOp concat) { return axes(concatNotation(concat)); })
+          .Case([](ConcatOp concat) { return concatRule(concat); })
           .Case([&](ReduceOp) { return axes("...k -> ..."); })
           .Case<ScanOp, ArgsortOp, SoftmaxOp, NormOp>([&](auto) { return axes("..._ -> ..._"); })
           .Case([&](MatmulOp) { return axes("...mk, ...nk -> ...mn"); })

@@ -5,7 +5,6 @@ INGOT_SHARD_SEEDS=0:2000 tools/dev test test/e2e/test_sharding.py -k random
 
 import collections
 import functools
-import json
 import os
 import random
 import re
@@ -20,7 +19,7 @@ from torch.export import Dim
 import ingot
 from bench.accuracy import Copier, compare
 from generator.moves import generate
-from generator.search import _Bundle
+from generator.search import _Bundle, _can_export
 from gradients import _compare_gradient, _cotangent, _differentiate, export
 from harness import Call, Checker, Compiled, run_ingot
 from oracle import run_eager, run_wide
@@ -398,13 +397,18 @@ SEEDS = range(*map(int, os.environ.get("INGOT_SHARD_SEEDS", "0:30").split(":")))
 
 @pytest.mark.parametrize("first", SEEDS[::10])
 def test_random_placements_on_random_programs(check, tmp_path, first):
-    bundle = _Bundle([generate(seed) for seed in range(first, first + 10)], str)
+    bundle = _Bundle([generate(seed) for seed in range(first, first + 10)])
+    try:
+        program = bundle.export()
+    except Exception:
+        bundle = _Bundle(list(filter(_can_export, bundle.programs)))
+        program = bundle.export()
     with warnings.catch_warnings(action="ignore"):
-        torch.export.save(program := bundle.export(), archive := tmp_path / "model.pt2")
+        torch.export.save(program, archive := tmp_path / "model.pt2")
     for mesh in "tp=2", "tp=4", "dp=2,tp=2":
         axes = [item.split("=")[0] for item in mesh.split(",")]
         plan = random_plan(program, axes, random.Random(f"{first} {mesh}"))
-        # A node may leave no operation behind, and is then no longer there to be placed.
+        # A node may leave no value of its own behind, and then cannot be placed.
         flags = (
             "--emit=prim",
             "--mesh",
@@ -413,10 +417,12 @@ def test_random_placements_on_random_programs(check, tmp_path, first):
             write_plan(tmp_path, plan | {"?": "Partial"}),
         )
         errors = run_ingot("compile", archive, *flags, status=2).stderr
-        gone = re.findall(r'"(.*?)" matches no', errors)
+        gone = re.findall(r'"(.*?)" (?:matches no|.* a result of)', errors)
         assert len(set(gone)) <= len(plan) // 3
         compiled = check.shard(archive, mesh, {k: v for k, v in plan.items() if k not in gone})
         assert collectives(compiled)
         model = check.load(compiled)
-        failures = bundle.differences(model, model.state, "cpu")
-        assert not failures, f"{mesh} {json.dumps(plan)}\n" + "\n\n".join(map(str, failures))
+        failures = bundle.differences(bundle.observe(model, model.state, "cpu"))
+        assert not failures, f"{compiled.flags}\n" + "\n".join(
+            f"{how}\n{p}" for p, how in failures.items()
+        )

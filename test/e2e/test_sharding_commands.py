@@ -51,7 +51,7 @@ def test_the_commands_in_the_docs(check, tmp_path):
     printed = run_ingot("inspect", tmp_path / "libmodel.so").stdout
     shown = re.search(r"```text\n(.*?)```", page, re.S)[1]
     for line in shown.splitlines():
-        assert "workspace" in line or line in printed, printed
+        assert line == "  ..." or line in printed, printed
     linked = subprocess.check_output(["readelf", "-d", tmp_path / "libmodel.so"], text=True)
     assert "mpi" not in linked
     assert b"MPI_Init" not in check.compile(tmp_path / "model.pt2").library.read_bytes()

@@ -17,7 +17,7 @@ using Row = std::vector<std::string>;
 /// "layers.*.mlp" for "layers.12.mlp", wherever that stands in the text.
 std::string withoutNumbers(StringRef text) {
   SmallVector<StringRef> parts = to_vector(split(text, '.'));
-  for (StringRef &part : parts)
+  for (StringRef &part : drop_begin(parts))
     if (!part.empty() && all_of(part, isDigit))
       part = "*";
   return join(parts, ".");
