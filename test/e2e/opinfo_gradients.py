@@ -158,10 +158,12 @@ def main() -> int:
     torch.set_num_threads(1)
     names = iter(options.entries or differentiable_entries())
     counts: Counter[Verdict] = Counter()
+    # Importing OpInfo initializes CUDA, which does not survive a fork.
+    start = "spawn" if torch.cuda.is_available() else "fork"
 
     def work() -> None:
         # A library that crashes takes only the worker with it.
-        new_worker = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("fork"))
+        new_worker = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context(start))
         worker = new_worker()
         for name in names:
             try:
