@@ -17,8 +17,12 @@ static const float convincing = 0.7F;
 
 static int64_t padded(int64_t bytes) { return (bytes + INGOT_ALIGNMENT - 1) & -INGOT_ALIGNMENT; }
 
-static bool is_mutated(const IngotCall *call, size_t input) {
-  return call->entry->info->inputs[input]->flags & INGOT_TENSOR_WRITTEN;
+/// Whether the call both reads and writes a tensor. An output may hold an earlier stage's work.
+static bool is_mutated(const IngotCall *call, size_t tensor) {
+  const ingot_entry_info *info = call->entry->info;
+  if (tensor >= info->num_inputs)
+    return call->entry->control != NULL;
+  return info->inputs[tensor]->flags & INGOT_TENSOR_WRITTEN;
 }
 
 ingot_status ingot_rehearsal_begin(IngotRehearsal *rehearsal, IngotCudaModel *model,
@@ -30,8 +34,9 @@ ingot_status ingot_rehearsal_begin(IngotRehearsal *rehearsal, IngotCudaModel *mo
   if (!rehearsal->tensors)
     return ingot_out_of_host_memory(real->error);
   int64_t bytes = INGOT_ALIGNMENT + ingot_library.state_bytes;
-  for (size_t i = 0; i < info->num_inputs; ++i)
+  for (size_t i = 0; i < count; ++i)
     bytes += is_mutated(real, i) ? padded(real->tensor_bytes[i]) : 0;
+  bytes += real->kept_bytes > 0 ? real->workspace_bytes : 0;
   INGOT_TRY(ingot_allocate(&model->common, bytes, "tuning on a copy of the state",
                            &rehearsal->copies, real->error));
 
@@ -40,10 +45,12 @@ ingot_status ingot_rehearsal_begin(IngotRehearsal *rehearsal, IngotCudaModel *mo
   rehearsal->call.state = rehearsal->copies + INGOT_ALIGNMENT;
   char *next = rehearsal->call.state + ingot_library.state_bytes;
   for (size_t i = 0; i < count; ++i) {
-    const bool copied = i < info->num_inputs && is_mutated(real, i);
+    const bool copied = is_mutated(real, i);
     rehearsal->tensors[i] = copied ? next : real->tensors[i];
     next += copied ? padded(real->tensor_bytes[i]) : 0;
   }
+  if (real->kept_bytes > 0)
+    rehearsal->call.workspace = next;
   return INGOT_OK;
 }
 
@@ -61,7 +68,10 @@ static ingot_status refresh_copies(const IngotRehearsal *rehearsal) {
   if (ingot_library.state_bytes > 0)
     INGOT_CUDA_TRY(model, real->error, cuMemcpyDtoDAsync, rehearsal->call.state, real->state,
                    ingot_library.state_bytes, stream);
-  for (size_t i = 0; i < real->entry->info->num_inputs; ++i)
+  if (real->kept_bytes > 0)
+    INGOT_CUDA_TRY(model, real->error, cuMemcpyDtoDAsync, rehearsal->call.workspace,
+                   real->workspace, real->kept_bytes, stream);
+  for (size_t i = 0; i < real->entry->info->num_inputs + real->entry->info->num_outputs; ++i)
     if (is_mutated(real, i) && real->tensor_bytes[i] > 0)
       INGOT_CUDA_TRY(model, real->error, cuMemcpyDtoDAsync, rehearsal->tensors[i], real->tensors[i],
                      real->tensor_bytes[i], stream);

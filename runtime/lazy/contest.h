@@ -9,7 +9,8 @@
 #include "cuda/tuner.h"
 
 /// A stand-in for a call, which writes to copies of the state, the mutated inputs and the fault
-/// word. It shares the workspace and the outputs, which the real call will overwrite.
+/// word. It shares the workspace and the outputs, which the real call will overwrite, unless
+/// they hold the work of its earlier stages.
 typedef struct {
   IngotCudaModel *model;
   IngotCudaVenue venue;
