@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(ingot VERSION 0.1.0 LANGUAGES C CXX ASM)
 
 if(NOT CMAKE_BUILD_TYPE)
-set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, or Quick (fastest to build)" FORCE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, or Quick (fastest to build)" FORCE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_CXX_FLAGS_QUICK "-O0")
@@ -14,13 +14,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/Ingot.cmake)
 
-foreach(directory IN ITEMS lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect/Aten
-  lib/Dialect/Kernel lib/Dialect/Plan lib/Archive lib/TensorFile lib/Analysis runtime
-  lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link passes/Functionalize passes/External
-  passes/Sharding passes/Decompose passes/Control passes/Simplify passes/Quantize passes/Partition
-  passes/Schedule passes/Origins passes/Plan passes/Autodiff passes lib/Driver tools/ingot
-  tools/ingot-opt test)
-add_subdirectory(${directory})
+foreach(directory IN ITEMS
+    lib/Support lib/Symbolic lib/Dialect/Prim lib/Dialect/Aten lib/Dialect/Kernel lib/Dialect/Plan
+    lib/Archive lib/TensorFile lib/Analysis runtime
+    lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link
+    passes/External passes/Functionalize passes/Decompose passes/Control passes/Simplify
+    passes/Autodiff passes/Sharding passes/Quantize passes/Partition passes/Origins passes/Schedule
+    passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
+  add_subdirectory(${directory})
 endforeach()
 
 include(cmake/Install.cmake)

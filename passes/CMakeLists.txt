@@ -1,5 +1,4 @@
 ingot_library(IngotPipeline
   SOURCES Pipeline.cpp
-  DEPENDS IngotFunctionalize IngotDecompose IngotControl IngotSimplify IngotPartition
-  IngotSchedule IngotOrigins IngotPlanPasses IngotQuantize IngotExternal IngotSharding
-  IngotAutodiff)
+  DEPENDS IngotAutodiff IngotControl IngotDecompose IngotExternal IngotFunctionalize IngotOrigins
+    IngotPartition IngotPlanPasses IngotQuantize IngotSchedule IngotSharding IngotSimplify)

@@ -1,3 +1,3 @@
 ingot_library(IngotTensorFile
   SOURCES Npy.cpp Npz.cpp Safetensors.cpp TensorFile.cpp
-  DEPENDS IngotSupport ${INGOT_MINIZIP})
+  DEPENDS ${INGOT_MINIZIP} IngotSupport)

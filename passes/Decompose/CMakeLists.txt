@@ -1,9 +1,8 @@
 ingot_library(IngotDecompose
-  SOURCES Call.cpp Decompose.cpp Formulas.cpp Lowering.cpp Windows.cpp
-    Activation.cpp Arithmetic.cpp Attention.cpp Comparison.cpp Convolution.cpp Creation.cpp
-    Gradient.cpp Indexing.cpp Loss.cpp Movement.cpp Normalization.cpp Pooling.cpp Product.cpp
-    Internal.cpp Random.cpp Selection.cpp
-    Recurrent.cpp Reduction.cpp Resampling.cpp Solver.cpp Sorting.cpp Special.cpp
+  SOURCES Activation.cpp Arithmetic.cpp Attention.cpp Call.cpp Comparison.cpp Convolution.cpp
+    Creation.cpp Decompose.cpp Formulas.cpp Gradient.cpp Indexing.cpp Internal.cpp Loss.cpp
+    Lowering.cpp Movement.cpp Normalization.cpp Pooling.cpp Product.cpp Random.cpp Recurrent.cpp
+    Reduction.cpp Resampling.cpp Selection.cpp Solver.cpp Sorting.cpp Special.cpp Windows.cpp
   DEPENDS IngotAten IngotSimplify)
 ingot_tablegen(IngotDecompose ingot/Passes/Decompose.td
   Decompose.h.inc "-gen-pass-decls -name Decompose")

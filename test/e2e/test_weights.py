@@ -304,7 +304,7 @@ class Chain(nn.Module):
         self.w = nn.Parameter(torch.randn(512).bfloat16())
 
     def forward(self, x):
-        return ((self.w * 1.1 + 0.3) * self.w).flip(0), x * torch.tensor(0.5), torch.tensor([3.0])
+        return ((self.w * 1.1 + 0.25) * self.w).flip(0), x * torch.tensor(0.5), torch.tensor([3.0])
 
 
 def test_folding_rounds_as_asked_and_literals_are_no_weights(check):

@@ -19,8 +19,8 @@ namespace {
 constexpr const char *kPlan = R"(
 module attributes {ingot.faults = ["an index is out of range"]} {
   prim.global @weight : !prim.tensor<[64, 64], f32>
-  prim.global @cache : !prim.tensor<[4], f32> {state}
-  prim.global @counter : !prim.tensor<[1], f32> {state}
+  prim.global @cache : !prim.tensor<[4], f32> {state, file = "cache"}
+  prim.global @counter : !prim.tensor<[1], f32> {state, file = "counter"}
 
   plan.entry @forward {
     %x = plan.input 0 "x" : !prim.tensor<["s0{0..}", 64], f32>

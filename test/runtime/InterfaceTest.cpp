@@ -17,7 +17,7 @@ namespace {
 constexpr const char *kPlan = R"(
 module attributes {ingot.faults = ["unused", "a value is negative"]} {
   prim.global @bias : !prim.tensor<[2], f32>
-  prim.global @total : !prim.tensor<[2], f32> {state, tensors = [
+  prim.global @total : !prim.tensor<[2], f32> {state, file = "total", tensors = [
       {name = "net.total", sizes = array<i64: 1, 2>, strides = array<i64: 2, 1>, offset = 0}]}
   prim.global @zeros : !prim.tensor<[3], f32> {state}
 

@@ -68,6 +68,8 @@ struct Operand {
       return put(int32_t(value));
     case INGOT_CPU_I64:
       return put(int64_t(value));
+    default:
+      FAIL("packed weights have no elements of their own");
     }
   }
 

@@ -120,7 +120,7 @@ def measure(spec: Spec) -> Iterator[Update]:
         loss, losses = model(*inputs)
         gradients = model.backward()
         gradients.update(loss=loss, losses=losses)
-        return gradients  # type: ignore[no-any-return]
+        return gradients
 
     if on_gpu:
         # On the first call, since the model keeps a call's saved values until the next.

@@ -76,6 +76,9 @@ public:
     for (int rows : {8, 16, 32, 64, 128}) {
       if ((rows > 8 && rows / 2 >= mostRows) || (rows > 32 && !isHalf(dtype)))
         continue;
+      // Each tile decodes the weights anew, which many short ones cannot afford.
+      if (rows < 32 && !problem.groups && sizes.m > 512)
+        continue;
       // Without wgmma, each warp loads all of A for itself, and should use it twice.
       for (auto [warps, bands] : {std::pair(4, 1), wgmma ? std::pair(8, 1) : std::pair(4, 2)}) {
         for (int splits : {1, 2, 4, 8}) {
