@@ -48,6 +48,7 @@ public:
         descending([&](size_t i) { return std::pair(sizes[i], duration(i)); }),
         descending([&](size_t i) { return std::pair(crowding[i], sizes[i]); }),
         descending([&](size_t i) { return std::pair(duration(i), sizes[i]); }),
+        descending([&](size_t i) { return std::pair(crowding[i], duration(i)); }),
         descending([&](size_t i) { return std::pair(-lifetimes[i].first, sizes[i]); })};
     Packing best;
     for (int round = 0; round < kRounds; ++round) {

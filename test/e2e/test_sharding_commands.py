@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import shlex
 import shutil
 import subprocess
@@ -259,8 +258,8 @@ def test_llama_70b_on_eight_ranks(check, tmp_path):
         program = torch.export.export(module, (torch.zeros(1, 2048, dtype=torch.int64),))
     torch.export.save(program, tmp_path / "model.pt2")
     flags = "--mesh", "tp=8", "--shard", write_plan(tmp_path, LLAMA_PLAN), "--weights", "external"
-    run_ingot("compile", "model.pt2", "-o", "lib70b.so", "--target=sm_90a", *flags, cwd=tmp_path)
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 4 << 20
+    command = compiler_path(), "compile", "model.pt2", "-o", "lib70b.so", "--target=sm_90a", *flags
+    subprocess.run(["prlimit", f"--data={4 << 30}", *command], cwd=tmp_path, check=True)
 
     described = json.loads(run_ingot("inspect", tmp_path / "lib70b.so", "--json").stdout)
     divided = sum(2 * p.numel() for name, p in module.named_parameters() if "proj" in name)

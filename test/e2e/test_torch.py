@@ -120,14 +120,15 @@ def test_torch_compile(case, device, monkeypatch):
     monkeypatch.setattr(
         _backend, "compile_library", lambda *a, **k: made.append(ingot.compile(*a, **k))
     )
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     compiled = torch.compile(program, backend="ingot")
     for call in calls:
         ours, theirs = (
             [x.to(device, copy=True) if isinstance(x, torch.Tensor) else x for x in call]
             for _ in range(2)
         )
-        torch.testing.assert_close(compiled(*ours), program(*theirs), check_stride=True)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            expected = program(*theirs)
+        torch.testing.assert_close(compiled(*ours), expected, check_stride=True)
         torch.testing.assert_close(ours, theirs)
     assert len(made) == libraries
 
