@@ -14,7 +14,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
-EXAMPLES = [*ROOT.glob("examples/*/*.c"), *ROOT.glob("examples/*/*.cpp")]
+# The sources that CMake does not build: examples, and programs that tests compile.
+PATTERNS = "examples/*/*.c", "examples/*/*.cpp", "test/e2e/**/*.c", "test/gpu/**/*.c"
+LOOSE = [source for pattern in PATTERNS for source in ROOT.glob(pattern)]
 TIDY = "clang-tidy-22"
 
 
@@ -55,17 +57,20 @@ def built_units() -> Iterator[Unit]:
             yield Unit(source, ("-p", str(BUILD)), command, inputs.get(source, ()))
 
 
-def example_units() -> Iterator[Unit]:
-    """The examples include generated headers, whose declarations depend only on their names."""
+def loose_units() -> Iterator[Unit]:
+    """These include generated headers, whose declarations depend only on their names."""
     folder = BUILD / "lint"
     folder.mkdir(exist_ok=True)
     archive = ROOT / "examples" / "transformer" / "transformer.pt2"
-    for name in "transformer", "minilm", "smollm":
+    for name in "transformer", "minilm", "smollm", "bytes", "classifier", "encoder", "model":
         library = folder / f"lib{name}.so"
         output_of(BUILD / "bin" / "ingot", "compile", archive, "-o", library, "--target", "cpu")
-    for source in EXAMPLES:
-        standard = "-std=c99" if source.suffix == ".c" else "-std=c++17"
-        yield Unit(source, ("--", standard, f"-I{ROOT / 'include'}", f"-isystem{folder}"))
+    system = [folder, *output_of("mpicc", "--showme:incdirs").split()]
+    includes = [f"-I{ROOT / name}" for name in ("include", "runtime")]
+    includes += [f"-isystem{path}" for path in system]
+    for source in LOOSE:
+        standard = "-std=gnu11" if source.suffix == ".c" else "-std=c++17"
+        yield Unit(source, ("--", standard, *includes))
 
 
 @functools.cache
@@ -105,8 +110,8 @@ def main() -> int:
         return any(path.is_relative_to(choice.resolve()) for choice in options.paths)
 
     units = list(built_units())
-    if any(map(chosen, EXAMPLES)):
-        units += example_units()
+    if any(map(chosen, LOOSE)):
+        units += loose_units()
     units = [unit for unit in units if chosen(unit.source)]
     version = output_of(TIDY, "--version").splitlines()[0]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -118,7 +118,7 @@ void CustomOps::annotate(ModuleOp module) const {
   NamedAttrList all;
   for (const Operator &op : operators) {
     NamedAttrList fields;
-    for (auto [key, text] : {std::pair("symbol", op.symbol), {"sharding", op.sharding}})
+    for (const auto &[key, text] : {std::pair("symbol", op.symbol), {"sharding", op.sharding}})
       if (!text.empty())
         fields.set(key, builder.getStringAttr(text));
     all.set(op.name, builder.getDictionaryAttr(fields));

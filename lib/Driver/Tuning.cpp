@@ -1,13 +1,13 @@
 #include "Tuning.h"
 
+#include "JsonFile.h"
+
 #include "ingot/Dialect/Plan/Plan.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 #include <set>
 
@@ -19,24 +19,6 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kFormat = 1;
-constexpr size_t kMaxBytes = 16 << 20;
-constexpr int kMaxDepth = 32;
-
-/// LLVM's parser recurses without a limit.
-bool nestsTooDeeply(StringRef text) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
-    const char c = text[i];
-    if (c == '"')
-      inString = !inString;
-    else if (inString)
-      i += c == '\\';
-    else
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth > kMaxDepth;
-}
 
 llvm::Error refuseSchedule(StringRef path, StringRef schedule, plan::LaunchOp launch) {
   auto kernel =
@@ -55,19 +37,10 @@ llvm::Expected<Tuning> Tuning::read(StringRef path) {
   auto refuse = [&](const Twine &cause) {
     return makeError(Fault::BadInput, "cannot use the tuning file " + path + ": " + cause);
   };
-  auto buffer = llvm::MemoryBuffer::getFile(path);
-  if (!buffer)
-    return refuse(buffer.getError().message());
-  StringRef text = (*buffer)->getBuffer();
-  text.consume_front("\xef\xbb\xbf");
-  if (text.size() > kMaxBytes || nestsTooDeeply(text))
-    return refuse(formatv("it is over {0} MB, or nests over {1} deep", kMaxBytes >> 20, kMaxDepth));
-  llvm::Expected<json::Value> parsed = json::parse(text);
-  if (!parsed)
-    return refuse("it is not JSON: " + llvm::toString(parsed.takeError()));
-
-  const json::Object *root = parsed->getAsObject();
-  const std::optional<int64_t> format = root ? root->getInteger("format") : std::nullopt;
+  llvm::Expected<json::Object> root = readJsonObject(path);
+  if (!root)
+    return refuse(llvm::toString(root.takeError()));
+  const std::optional<int64_t> format = root->getInteger("format");
   if (format && *format != kFormat)
     return refuse(formatv("it has format {0}, and this ingot reads format {1}", *format, kFormat));
   if (!format || !root->getArray("choices"))

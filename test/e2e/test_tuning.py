@@ -116,11 +116,12 @@ def test_a_file_fixes_a_choice_for_compile_and_for_tune(check, archive, gemm, ca
     [
         ("{", "not JSON"),
         ("[" * 100_000, "nests over"),
-        ("[]", 'lacks "format"'),
+        ("[]", "not a JSON object"),
+        ("{}", 'lacks "format"'),
         ('{"format": 2}', "has format 2"),
         ('{"format": 1, "choices": [3]}', "choice 0 lacks"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_tuning_file_is_named(archive, tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)
