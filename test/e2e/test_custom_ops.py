@@ -85,14 +85,16 @@ def declare(folder: Path, **changes) -> Path:
     return path
 
 
-@pytest.mark.parametrize("decomposed", [False, True])
-def test_the_example(check, tmp_path, decomposed):
+@pytest.mark.parametrize("wrapper", [None, "auto_functionalized", "auto_functionalized_v2"])
+def test_the_example(check, tmp_path, wrapper):
     model = example_model()()
     with torch.no_grad():
         program = torch.export.export(model, (torch.ones(8, 4),), dynamic_shapes=({0: Dim("n")},))
-    if decomposed:
-        program = program.run_decompositions()
-        assert "auto_functionalized" in str(program.graph)
+    if wrapper:
+        second = wrapper.endswith("v2")
+        with torch._export.config.patch(enable_auto_functionalized_v2_for_export=second):
+            program = program.run_decompositions()
+        assert f"{wrapper}]" in str(program.graph)
     torch.export.save(program, tmp_path / "model.pt2")
     compiled = check.compile(tmp_path / "model.pt2", "--custom-ops", str(EXAMPLE / "ops.json"))
     kernels = compiled.inspect()["kernels"]
