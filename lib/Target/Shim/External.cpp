@@ -16,22 +16,11 @@ using llvm::formatv;
 namespace ingot::shim {
 namespace {
 
-std::string spellDType(DType dtype) {
-  StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
-  if (dtype == DType::Bool)
-    code = "kDLBool";
-  else if (dtype == DType::U8)
-    code = "kDLUInt";
-  else if (dtype == DType::BF16)
-    code = "kDLBfloat";
-  return formatv("{0}, {1}", code, 8 * byteSize(dtype));
-}
-
 struct Words {
   std::string tensor(size_t index) {
     const auto type = cast<prim::TensorType>(cast<TypeAttr>(call.getTensors()[index]).getValue());
     std::string text = formatv("(int64_t)({0}), {1}, {2}", address(call.getBuffers()[index]),
-                               spellDType(type.getDType()), type.getRank());
+                               spellCodeAndBits(type.getDType()), type.getRank());
     for (const sym::Expr extent : type.getShape())
       text += ", " + size(extent);
     return text;
@@ -51,7 +40,7 @@ struct Words {
         })
         .Case([](StringAttr text) { return "INGOT_OP_STRING, (int64_t)" + quote(text); })
         .Case([](TypeAttr type) {
-          return "INGOT_OP_DTYPE, " + spellDType(*toDType(type.getValue()));
+          return "INGOT_OP_DTYPE, " + spellCodeAndBits(*toDType(type.getValue()));
         })
         .Case([&](ArrayAttr list) {
           std::string text = "INGOT_OP_LIST, " + llvm::utostr(list.size());

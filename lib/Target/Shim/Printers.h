@@ -50,6 +50,8 @@ std::string quote(llvm::StringRef text);
 /// `text`, without whatever could end a comment or continue it on another line.
 std::string comment(llvm::StringRef text);
 
+/// The first two fields of a DLDataType.
+std::string spellCodeAndBits(DType dtype);
 /// The initializer of a DLDataType.
 std::string spellDType(DType dtype);
 /// Declares the kernels and epilogues that a library for the CPU calls.

@@ -163,7 +163,7 @@ INGOT_EXPORT ingot_status {0}_load(const ingot_model_options *options, ingot_mod
 
 } // namespace
 
-std::string spellDType(DType dtype) {
+std::string spellCodeAndBits(DType dtype) {
   StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
   if (dtype == DType::Bool)
     code = "kDLBool";
@@ -171,8 +171,10 @@ std::string spellDType(DType dtype) {
     code = "kDLUInt";
   else if (dtype == DType::BF16)
     code = "kDLBfloat";
-  return formatv("{{{0}, {1}, 1}", code, 8 * byteSize(dtype));
+  return formatv("{0}, {1}", code, 8 * byteSize(dtype));
 }
+
+std::string spellDType(DType dtype) { return "{" + spellCodeAndBits(dtype) + ", 1}"; }
 
 void declareCpuFunctions(const Library &library, raw_ostream &os) {
   DenseSet<StringRef> epilogues;
