@@ -130,8 +130,9 @@ def Kernel_GemmOp : Kernel_Op<"gemm", [HasParent<"FuncOp">, AttrSizedOperandSegm
     A GPU also takes one of three other forms, none with a batch:
 
     - With `ends`, it is `prim.grouped_matmul` over `groups` groups, whose stride leads `rhsLayout`.
-    - With `patches`, it is `prim.conv` on a dense `lhs`. They are the images, the channels, and then
-      two each of input sizes, output sizes, window, strides, padding and dilation.
+    - With `patches`, it is `prim.conv` on a dense `lhs`. They are the images, a group's channels,
+      two each of input sizes, output sizes, window, strides, padding and dilation, and then the
+      number of groups if that is above 1.
     - With a `prologue`, there is no `lhs`. The block takes a row and a place in a team, as that of
       `kernel.parallel` does, and a buffer for the dense left operand, where it stores that row.
   }];
