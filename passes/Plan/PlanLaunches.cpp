@@ -231,13 +231,11 @@ private:
     launch->setDiscardableAttrs(gemm->getDiscardableAttrDictionary());
   }
 
-  /// Adds the scratch memory and descriptors that the kernel takes after its buffers.
+  /// Adds the descriptors that the kernel takes after its buffers.
   Attribute prepareGrid(const cuda::Launch &launch, SmallVector<Value> &arguments) {
     llvm::StringMap<Value> named;
     for (auto [index, argument] : llvm::enumerate(arguments))
       named[cuda::bufferName(index)] = argument;
-    for (const cuda::ScratchSpec &scratch : launch.scratch)
-      arguments.push_back(named[scratch.name] = plan::AllocOp::create(b, scratch.bytes));
     for (const cuda::TensorMapSpec &map : launch.tensorMaps)
       arguments.push_back(plan::TensorMapOp::create(
           b, named.at(map.pointer), map.byteOffset, toType(b.getContext(), map.dtype), map.sizes,
