@@ -22,7 +22,12 @@ extern "C" const ingot::EmbeddedFile ingotCudaHeaders[];
 namespace ingot::cuda {
 namespace {
 
-constexpr std::array kOptions{"-std=c++20", "-default-device"};
+SmallVector<const char *> listOptions() {
+  SmallVector<const char *> options{"-std=c++20", "-default-device"};
+  if (sys::Process::GetEnv("INGOT_LINE_INFO") == "1")
+    options.push_back("-lineinfo");
+  return options;
+}
 
 /// A function of a shared library that returns a status, of which 0 is success.
 template <class... Arguments>
@@ -82,7 +87,7 @@ bool compileOne(void *nvrtc, const KernelSource &kernel, Target target, Binary b
     return false;
 
   std::string arch = "-arch=" + target.name();
-  SmallVector<const char *> options(kOptions.begin(), kOptions.end());
+  SmallVector<const char *> options = listOptions();
   options.push_back(arch.c_str());
   bool compiled = call(nvrtc, "nvrtcCompileProgram", program, static_cast<int>(options.size()),
                        options.data()) == 0;
@@ -146,7 +151,7 @@ Error loadNvrtc() { return openNvrtc().takeError(); }
 
 std::array<std::string, 3> listLazyInputs() {
   std::string options, names, texts;
-  for (const char *option : kOptions)
+  for (const char *option : listOptions())
     options += option + std::string(1, '\0');
   // A lazy library has a cache of its own, and needs no copies in the driver's.
   options += std::string("-no-cache") + '\0';
