@@ -1,8 +1,7 @@
 ingot_library(IngotAutodiff
   SOURCES AttachGradients.cpp Differentiate.cpp ElementwiseGradients.cpp MarkDetached.cpp MinCut.cpp
     MovementGradients.cpp OperatorGradients.cpp Optimizer.cpp PackSaved.cpp Placement.cpp
-    ProductGradients.cpp ReductionGradients.cpp Split.cpp Training.cpp UpdateInPlace.cpp
-    ViewGradients.cpp
+    ProductGradients.cpp ReductionGradients.cpp Split.cpp Training.cpp ViewGradients.cpp
   DEPENDS IngotAnalysis IngotDecompose IngotKernel IngotPlan IngotSimplify)
 ingot_tablegen(IngotAutodiff ingot/Passes/Autodiff.td
   Autodiff.h.inc "-gen-pass-decls -name Autodiff")

@@ -87,16 +87,6 @@ def AddOptimizer : Pass<"add-optimizer", "::mlir::ModuleOp"> {
     ListOption<"noDecay", "no-decay", "std::string", "Patterns of parameters without weight decay">];
 }
 
-def UpdateInPlace : Pass<"update-in-place", "::mlir::ModuleOp"> {
-  let summary = "Let a pointwise kernel store a new value over the old one";
-  let description = [{
-    Needs partitioned functions. A fusion that is the last to read some state, reads it element by
-    element, and computes its new value, gets `kernel.updates`. Numerics are unchanged.
-
-    `m = 0.9 * m + g` becomes one launch, and not a launch and a copy.
-  }];
-}
-
 def PackSaved : Pass<"pack-saved", "::mlir::ModuleOp"> {
   let summary = "Put all saved values in one tensor of bytes";
   let description = [{

@@ -1,5 +1,5 @@
 ingot_library(IngotPrim
-  SOURCES Access.cpp Attention.cpp Control.cpp Convolution.cpp Detach.cpp Dialect.cpp Effects.cpp
+  SOURCES Access.cpp Attention.cpp Control.cpp Convolution.cpp Dialect.cpp Effects.cpp
     External.cpp Mesh.cpp Quantized.cpp Tensor.cpp Verify.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
@@ -9,11 +9,7 @@ ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimTypes.h.inc -gen-typedef-decls PrimTypes.cpp.inc -gen-typedef-defs
   PrimOps.h.inc -gen-op-decls PrimOps.cpp.inc -gen-op-defs)
 # Operations that few passes know have headers of their own, so that changing one rebuilds little.
-foreach(part Attention Detach Effects External Quantized)
+foreach(part Attention Control Detach Effects External Quantized Random)
   ingot_tablegen(IngotPrim ingot/Dialect/Prim/${part}.td
     ${part}.h.inc -gen-op-decls ${part}.cpp.inc -gen-op-defs)
-endforeach()
-foreach(part Control Random)
-  ingot_tablegen(IngotPrim ingot/Dialect/Prim/${part}.td
-    ${part}Ops.h.inc -gen-op-decls ${part}Ops.cpp.inc -gen-op-defs)
 endforeach()

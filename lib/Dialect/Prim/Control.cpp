@@ -3,7 +3,7 @@
 using namespace mlir;
 
 #define GET_OP_CLASSES
-#include "ingot/Dialect/Prim/ControlOps.cpp.inc"
+#include "ingot/Dialect/Prim/Control.cpp.inc"
 
 namespace ingot::prim {
 

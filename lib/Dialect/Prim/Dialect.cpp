@@ -23,23 +23,21 @@ using namespace mlir;
 #define GET_OP_CLASSES
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
 #define GET_OP_CLASSES
-#include "ingot/Dialect/Prim/RandomOps.cpp.inc"
+#include "ingot/Dialect/Prim/Detach.cpp.inc"
+#define GET_OP_CLASSES
+#include "ingot/Dialect/Prim/Random.cpp.inc"
 
 namespace ingot::prim {
 
 void PrimDialect::initialize() {
   addAttributes<ExprAttr, ExprsAttr>();
   addTypes<TensorType>();
-  addOperations<QuantizeOp, UnpackOp>();
   addOperations<
 #define GET_OP_LIST
 #include "ingot/Dialect/Prim/PrimOps.cpp.inc"
       >();
-  addOperations<DetachOp>();
-  addOperations<StoreOp, KeepOp>();
-  addOperations<AttentionStatisticsOp, AttentionGradientOp>();
-  addOperations<ExternOp>();
-  addOperations<RandomOp, DrawOp, SizeOp, IfOp, LoopOp>();
+  addOperations<AttentionStatisticsOp, AttentionGradientOp, SizeOp, IfOp, LoopOp, DetachOp, StoreOp,
+                KeepOp, ExternOp, QuantizeOp, UnpackOp, RandomOp, DrawOp>();
 }
 
 sym::Shape axisVariables(ArrayRef<sym::Expr> shape) {

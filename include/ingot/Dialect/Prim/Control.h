@@ -6,7 +6,7 @@
 #include "ingot/Dialect/Prim/Prim.h"
 
 #define GET_OP_CLASSES
-#include "ingot/Dialect/Prim/ControlOps.h.inc"
+#include "ingot/Dialect/Prim/Control.h.inc"
 
 namespace ingot::prim {
 

@@ -6,7 +6,7 @@
 #include "ingot/Dialect/Prim/Prim.h"
 
 #define GET_OP_CLASSES
-#include "ingot/Dialect/Prim/RandomOps.h.inc"
+#include "ingot/Dialect/Prim/Random.h.inc"
 
 namespace ingot::prim {
 

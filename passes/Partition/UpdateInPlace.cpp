@@ -1,6 +1,8 @@
+// Lets a pointwise kernel store the new value of an input or of state over the old one.
+
 #include "ingot/Dialect/Kernel/Updates.h"
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Autodiff.h"
+#include "ingot/Passes/Partition.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -8,7 +10,7 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_UPDATEINPLACE
-#include "ingot/Passes/Autodiff.h.inc"
+#include "ingot/Passes/Partition.h.inc"
 
 namespace {
 
