@@ -46,4 +46,14 @@ def HoistConstants : Pass<"hoist-constants", "::mlir::ModuleOp"> {
   }];
 }
 
+def UpdateInPlace : Pass<"update-in-place", "::mlir::ModuleOp"> {
+  let summary = "Let a pointwise kernel store a new value over the old one";
+  let description = [{
+    Needs partitioned functions. A fusion that is the last to read some state, reads it element by
+    element, and computes its new value, gets `kernel.updates`. Numerics are unchanged.
+
+    `m = 0.9 * m + g` becomes one launch, and not a launch and a copy.
+  }];
+}
+
 #endif
