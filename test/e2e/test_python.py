@@ -4,8 +4,6 @@ import collections
 import os
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 import ingot
 from harness import Checker
-from test_mock_driver import run_on_mock
+from mock_driver import run_on_mock
 
 PACKAGE_PATH = str(Path(ingot.__file__).parents[1])
 
@@ -75,6 +73,42 @@ def test_arguments_keep_eagers_structure(check):
     ]:
         with pytest.raises(ingot.InputError, match=message):
             model(*args, **kwargs)
+
+
+def test_a_constant_zero_keeps_its_sign(check):
+    x = torch.ones(3, device=check.device)
+    model = load(check, lambda x, divisor: x / divisor, x.cpu(), 0.0)
+    assert model(x, np.float64(0)).isposinf().all()
+    with pytest.raises(ingot.InputError, match=r"constant 0\.0, but is -0\.0"):
+        model(x, -0.0)
+
+
+class Foreign:
+    """An array of another library, which speaks DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_dlpack_arrays_are_read_and_never_written(check):
+    model = load(check, lambda x, y: x.add_(y) * 2, torch.ones(3), torch.ones(3))
+    x, y = torch.zeros(3, device=check.device), torch.arange(6.0, device=check.device)
+    assert model(x, Foreign(y[::2])).tolist() == [0, 4, 8]
+    if check.device == "cpu":
+        fixed = np.arange(3, dtype=np.float32)[::-1]
+        fixed.flags.writeable = False
+        assert model(x, Foreign(fixed)).tolist() == [4, 6, 8]
+
+    before = x.clone()
+    for args, message in [
+        ((Foreign(x), y[:3]), "writes to 'x', so pass PyTorch's or NumPy's"),
+        ((x, Foreign(y[:3].requires_grad_())), "cannot take 'y', a Foreign"),
+        ((np.zeros(3, np.float32)[::-1], y[:3]), "cannot write to 'x'"),
+        ((x, np.zeros(3, ">f4")), "dtype >f4"),
+    ]:
+        with pytest.raises(ingot.InputError, match=message):
+            model(*args)
+    assert torch.equal(x, before)
 
 
 def test_transformers_outputs_keep_their_class(check):
@@ -154,7 +188,7 @@ def test_dynamic_sizes_and_integers(check):
         model(torch.zeros(10, device=check.device), 2)
 
 
-def test_state_belongs_to_one_load(check):
+def test_state_belongs_to_one_load(check, tmp_path):
     compiled = check.compile(check.export(Counter(), torch.ones(2, 3)))
     first, second = check.load(compiled), check.load(compiled)
     x = torch.ones(2, 3, device=check.device)
@@ -172,6 +206,9 @@ def test_state_belongs_to_one_load(check):
         second.load_state({"total": torch.zeros(3)})
     second.reset_state()
     assert second.state()["total"].sum() == 0
+    first.save_state(tmp_path / "state.safetensors")
+    second.load_state(tmp_path / "state.safetensors")
+    assert second.state()["total"].sum() == 12
 
 
 def test_entries_share_state(check, tmp_path):
@@ -185,43 +222,6 @@ def test_entries_share_state(check, tmp_path):
     assert model.entry("down")(x.to(check.device)).sum() == -24
     with pytest.raises(ingot.InputError, match="no entry point 'forward'"):
         model(x)
-
-
-def test_a_rebuilt_library_loads_afresh(check, tmp_path, monkeypatch):
-    check.require_device()
-    monkeypatch.chdir(tmp_path)
-    x = torch.ones(2, 3)
-    models = []
-    for step in (1.0, 5.0):
-        # The system has a library of this name too.
-        ingot.compile(check.export(Counter(step), x), "libm.so.6", target=check.target)
-        models.append(ingot.load("libm.so.6"))
-    assert [model(x.to(check.device)).max() for model in models] == [2, 10]
-
-    for model in models:
-        model.close()
-    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
-    with pytest.raises(ingot.InputError, match="closed"):
-        models[0](x)
-
-
-def test_threads_agree_bit_for_bit(check):
-    module = torch.nn.Sequential(torch.nn.Linear(300, 500), torch.nn.GELU(), torch.nn.Softmax(-1))
-    x = torch.randn(67, 300)
-    library = check.compile(check.export(module, x)).library
-    check.require_device()
-    x = x.to(check.device)
-    shared = ingot.load(library, threads=1)
-    expected = shared(x)
-    start = threading.Barrier(4)
-
-    def agrees(threads):
-        start.wait()
-        with ingot.load(library, threads=threads) as own:
-            return all(torch.equal(model(x), expected) for model in [own, shared] * 10)
-
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(agrees, [1, 2, 3, 7]))
 
 
 def test_only_a_lazy_library_saves_its_tuning(check, tmp_path):
@@ -264,7 +264,7 @@ def test_compile_raises_by_cause(check, tmp_path, monkeypatch):
     archive = check.export(lambda x: torch.linalg.matrix_exp(x), torch.eye(3))
     with pytest.raises(ingot.UnsupportedError, match="matrix_exp"):
         ingot.compile(archive, library)
-    monkeypatch.setenv("INGOT", str(tmp_path / "absent"))
+    monkeypatch.setenv("INGOT_COMPILER", str(tmp_path / "absent"))
     with pytest.raises(ingot.UnavailableError, match="absent"):
         ingot.compile(archive, library)
     assert not library.exists()

@@ -66,6 +66,8 @@ def test_a_loaded_model_is_a_module(check, device):
         mixed.load_state_dict(eager.state_dict() | {"1.lnear.bias": x})
     with pytest.raises(TypeError, match="load its library again"):
         copy.deepcopy(mixed)
+    with pytest.raises(ingot.InputError, match="trace"):
+        torch.jit.trace(lambda x: model(x), x)
 
     with Operators() as operators:
         model(x)

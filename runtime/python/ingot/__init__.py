@@ -6,10 +6,12 @@ y = model(x)
 """
 
 from ._compile import compile
+from ._departure import Departure, find_departure
 from ._errors import FaultError, IngotError, InputError, UnavailableError, UnsupportedError
+from ._golden import record_golden
+from ._library import TensorInfo
 from ._model import Entry, Model, load
-from .departure import Departure, find_departure
-from .golden import record_golden
+from ._training import TrainingModel
 
 __all__ = [
     "Departure",
@@ -18,6 +20,8 @@ __all__ = [
     "IngotError",
     "InputError",
     "Model",
+    "TensorInfo",
+    "TrainingModel",
     "UnavailableError",
     "UnsupportedError",
     "compile",

@@ -6,6 +6,7 @@ from ctypes import (
     Structure,
     c_char,
     c_char_p,
+    c_double,
     c_int32,
     c_int64,
     c_size_t,
@@ -122,12 +123,26 @@ class ModelOptions(Structure):
     )
 
 
+class KernelEvent(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("kernel", c_size_t),
+        ("seconds", c_double),
+        ("num_sizes", c_size_t),
+        ("sizes", POINTER(c_int64)),
+        ("workspace", c_void_p),
+    )
+
+
+Observer = CFUNCTYPE(None, c_void_p, POINTER(KernelEvent))
+
+
 class ContextOptions(Structure):
     _fields_ = (
         ("struct_size", c_size_t),
         ("num_threads", c_int32),
         ("flags", c_uint32),
-        ("observer", c_void_p),
+        ("observer", Observer),
         ("observer_user", c_void_p),
     )
 
@@ -162,7 +177,7 @@ class Api(Structure):
         ("tuning", _fallible(_HANDLE, c_char_p, c_size_t, POINTER(c_size_t))),
         ("weights_write", _fallible(_HANDLE, POINTER(c_char_p), *_TENSORS)),
         ("weights_load", _fallible(_HANDLE, c_char_p)),
-        ("model_rank", _fallible(_HANDLE, POINTER(c_int32), POINTER(c_int32), c_void_p)),
+        ("model_rank", _fallible(_HANDLE, POINTER(c_int32), POINTER(c_int32), POINTER(DLDevice))),
         ("state_view", _fallible(_HANDLE, c_char_p, POINTER(DLTensor))),
         ("state_save", _fallible(_HANDLE, c_char_p)),
         ("state_load", _fallible(_HANDLE, c_char_p)),

@@ -20,7 +20,8 @@ class IngotCall(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, model: "TrainingModule", inputs: Sequence[Any], *_: Any) -> Any:
-        outputs, ctx.call = model._forward(torch_framework(), inputs)
+        # The model keeps these. With their history, which may lead to the model, neither could go.
+        outputs, ctx.call = model._forward(torch_framework(), [x.detach() for x in inputs])
         ctx.model = model
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in model._losses))
@@ -67,8 +68,7 @@ class TrainingModule(TrainingModel, Module):
         info, library = self._storages[storage], self._library
         described = _abi.DLTensor()
         described.shape = (ctypes.c_int64 * len(info.shape))()
-        with library.lock:
-            library.call(library.api.state_view, library.context, storage.encode(), described)
+        library.call("state_view", library.context, storage.encode(), described)
         shape = tuple(described.shape[: described.ndim])
         size = math.prod(shape) * item_bytes(info.dtype)
         memory: Any
@@ -93,6 +93,11 @@ class TrainingModule(TrainingModel, Module):
         if gradients is None:
             gradients = {n: p.grad for n, p in self.named_parameters() if p.grad is not None}
         super().step(gradients, **settings)
+
+    def close(self) -> None:
+        """The memory goes once no other holder of a parameter, such as an optimizer, is left."""
+        super().close()
+        self._parameters.clear()
 
     def _versions(self, inputs: Sequence[Any]) -> Hashable:
         infos = self._launch_forward.inputs

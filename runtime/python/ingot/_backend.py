@@ -9,7 +9,6 @@ import contextlib
 import functools
 import json
 import operator
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +20,8 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ._compile import _find_compiler
 from ._compile import compile as compile_library
+from ._compile import run_command
 from ._errors import InputError
 from ._library import Library
 from ._model import _RANDOM_STATE, Model
@@ -34,8 +33,7 @@ convert_element_type = torch.ops.prims.convert_element_type.default
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own formulas for the operators that ingot lacks, which are mostly gradients."""
-    listing = subprocess.run([_find_compiler(), "ops", "--json"], capture_output=True, check=True)
-    supported = {row["name"] for row in json.loads(listing.stdout)}
+    supported = {row["name"] for row in json.loads(run_command("ops", "--json"))}
     # The other modules' formulas are in terms of `prims`.
     formulas = dict(torch._decomp.core_aten_decompositions().items()) | {
         op: formula

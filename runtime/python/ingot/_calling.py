@@ -1,6 +1,5 @@
 """Turns a Python call into an entry's flat tensors, and its outputs into eager's result."""
 
-import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,13 +13,18 @@ def _constant(leaf: Mapping[str, Any]) -> Any:
     return float(leaf["value"]) if leaf.get("float") else leaf["value"]
 
 
+def _is_same(given: Any, baked: Any) -> bool:
+    # 2 and 2.0 are equal, but promote a tensor's dtype differently.
+    if not isinstance(given, type(baked)) or isinstance(given, bool) != isinstance(baked, bool):
+        return False
+    # As text, one NaN equals another, and the two zeros differ.
+    return bool(given.hex() == baked.hex() if isinstance(baked, float) else given == baked)
+
+
 def _check_constant(leaf: Mapping[str, Any], given: Any) -> None:
     baked = _constant(leaf)
-    # 2 and 2.0 are equal, but promote a tensor's dtype differently.
-    if isinstance(given, type(baked)) and isinstance(given, bool) == isinstance(baked, bool):
-        both_nan = isinstance(baked, float) and math.isnan(baked) and math.isnan(given)
-        if both_nan or given == baked:
-            return
+    if _is_same(given, baked):
+        return
     shown = repr(given) if isinstance(given, numbers.Number | str | None) else type(given).__name__
     raise InputError(f"'{leaf['name']}' was exported as the constant {baked!r}, but is {shown}")
 

@@ -1,6 +1,7 @@
-"""Runs the `ingot compile` command."""
+"""Runs the `ingot` command."""
 
 import importlib
+import logging
 import os
 import shutil
 import subprocess
@@ -20,18 +21,29 @@ _EXCEPTIONS: dict[int, type[IngotError]] = {
 
 
 def _find_compiler() -> str:
-    for variable in ("INGOT", "INGOT_COMPILER"):
-        if chosen := os.environ.get(variable):
-            if found := shutil.which(chosen):
-                return found
-            raise UnavailableError(f"${variable} is '{chosen}', which is not an executable file")
+    if chosen := os.environ.get("INGOT_COMPILER"):
+        if found := shutil.which(chosen):
+            return found
+        raise UnavailableError(f"$INGOT_COMPILER is '{chosen}', which is not an executable file")
     package = Path(__file__).resolve().parent
     # After `pip install --target`, in an installation, in a checkout, and after `pip install`.
     places = [package / f"{up}/bin" for up in ("..", "../..", "../../../build", "../../../..")]
     found = shutil.which("ingot", path=os.pathsep.join([*map(str, places), *os.get_exec_path()]))
     if not found:
-        raise UnavailableError("found no `ingot` command: put it on the PATH, or set $INGOT to it")
+        raise UnavailableError("found no `ingot` on the PATH, and $INGOT_COMPILER is not set")
     return found
+
+
+def run_command(*arguments: str) -> str:
+    """Runs `ingot`, and returns what it printed. Its notes go to the logger "ingot"."""
+    command = [_find_compiler(), *arguments]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode != 0:
+        message = done.stderr.strip() or f"{command[0]} ended with status {done.returncode}"
+        raise _EXCEPTIONS.get(done.returncode, IngotError)(message)
+    for note in done.stderr.splitlines():
+        logging.getLogger("ingot").info("%s", note)
+    return done.stdout
 
 
 def _archive(program: Any, spare: Path) -> str:
@@ -48,7 +60,7 @@ def _archive(program: Any, spare: Path) -> str:
     return str(spare)
 
 
-def _flags(options: Mapping[str, Any]) -> list[str]:
+def as_flags(options: Mapping[str, Any]) -> list[str]:
     flags = []
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
@@ -71,18 +83,11 @@ def compile(
     A list repeats its flag.
     """
     entries = program if isinstance(program, Mapping) else {"forward": program}
-    command = [
-        _find_compiler(),
-        "compile",
-        *_flags({"output": output, "target": target, **options}),
-    ]
+    arguments = as_flags({"output": os.fsdecode(output), "target": target, **options})
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
         for index, (name, entry) in enumerate(entries.items()):
             if not name.isidentifier():
                 raise InputError(f"the name of an entry point must be an identifier, not '{name}'")
-            command.append(f"{name}={_archive(entry, Path(folder, f'{index}.pt2'))}")
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        message = done.stderr.strip() or f"{command[0]} ended with status {done.returncode}"
-        raise _EXCEPTIONS.get(done.returncode, IngotError)(message)
+            arguments.append(f"{name}={_archive(entry, Path(folder, f'{index}.pt2'))}")
+        run_command("compile", *arguments)
     return Path(output)

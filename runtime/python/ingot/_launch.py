@@ -36,7 +36,7 @@ class _Prepared:
         for info, argument in zip(launcher.outputs, self.outputs, strict=True):
             describe(argument, info.dtype, info.shape, info.order, library.device)
         self.arguments = (self.inputs, len(self.inputs), self.outputs, len(self.outputs))
-        library.call(library.api.output_shapes, library.model, launcher.name, *self.arguments)
+        library.call("output_shapes", library.model, launcher.name, *self.arguments)
         self.output_shapes = [
             (0,) * output.ndim if info.sized_by_data else tuple(output.shape[: output.ndim])
             for info, output in zip(launcher.outputs, self.outputs, strict=True)
@@ -71,10 +71,10 @@ class Launcher:
                 outputs[index] = self._collect(
                     framework, prepared.outputs[index], self.outputs[index]
                 )
-        for index in self._written:
-            if inputs[index] is not given[index]:
-                framework.copy(given[index], inputs[index])
-            framework.mark_written(given[index])
+            for index in self._written:
+                if inputs[index] is not given[index]:
+                    framework.copy(given[index], inputs[index])
+                framework.mark_written(given[index])
         return outputs
 
     def _prepare(self, framework: Framework, tensors: Sequence[Any]) -> _Prepared:
@@ -132,7 +132,7 @@ class Launcher:
             argument.data = address
         for index in self._lent:
             prepared.outputs[index].data = None
-        library.call(library.api.run, library.context, self.name, *prepared.arguments, stream)
+        library.call("run", library.context, self.name, *prepared.arguments, stream)
 
     def _collect(self, framework: Framework, lent: _abi.DLTensor, info: TensorInfo) -> Any:
         """Copies an output whose size depends on data out of the context's memory."""
@@ -140,17 +140,15 @@ class Launcher:
         tensor = framework.empty(shape, info.order, info.dtype, library.device)
         kind = _abi.COPY_TO_HOST if framework.host_only else _abi.COPY_ON_DEVICE
         size = math.prod(shape) * item_bytes(info.dtype)
-        library.call(library.api.synchronize, library.context)
-        library.call(
-            library.api.device_copy, library.model, framework.address(tensor), lent.data, size, kind
-        )
+        library.call("synchronize", library.context)
+        library.call("device_copy", library.model, framework.address(tensor), lent.data, size, kind)
         return tensor
 
     def _run_on_copies(
         self, framework: Framework, prepared: _Prepared, inputs: list[Any], outputs: list[Any]
     ) -> None:
         """Runs a GPU library on host arrays."""
-        library, api = self.library, self.library.api
+        library = self.library
         arrays = [*inputs, *outputs]
         infos: list[TensorInfo] = [*self.inputs, *self.outputs]
         buffers = [ctypes.c_void_p() for _ in arrays]
@@ -159,16 +157,16 @@ class Launcher:
             host, device = framework.address(arrays[index]), buffers[index]
             ends = (device, host) if kind == _abi.COPY_TO_DEVICE else (host, device)
             if arrays[index].nbytes:
-                library.call(api.device_copy, library.model, *ends, arrays[index].nbytes, kind)
+                library.call("device_copy", library.model, *ends, arrays[index].nbytes, kind)
 
         with ExitStack() as cleanup:
             for array, buffer in zip(arrays, buffers, strict=True):
-                library.call(api.device_allocate, library.model, max(array.nbytes, 1), buffer)
-                cleanup.callback(api.device_free, library.model, buffer)
+                library.call("device_allocate", library.model, max(array.nbytes, 1), buffer)
+                cleanup.callback(library.free, "device_free", library.model, buffer)
             for index in range(len(inputs)):
                 copy(index, _abi.COPY_TO_DEVICE)
             self._run(prepared, [buffer.value for buffer in buffers], None)
-            library.call(api.synchronize, library.context)
+            library.call("synchronize", library.context)
             for index, info in enumerate(infos):
                 if info.written or index >= len(inputs):
                     copy(index, _abi.COPY_TO_HOST)

@@ -14,7 +14,7 @@ def check_layout(name: str, exported: Mapping[str, Any], tensor: Any) -> None:
     elif hasattr(tensor, "strides"):
         strides, offset = [stride // tensor.itemsize for stride in tensor.strides], 0
     else:
-        return
+        raise InputError(f"'{name}' must be a tensor or an array that tells its strides")
     shape = tuple(tensor.shape)
     # The library words the refusal of a wrong rank.
     if 0 in shape or len(exported.get("order", exported.get("strides", shape))) != len(shape):

@@ -1,13 +1,12 @@
 """Opens a compiled library, and owns the C handles of one model and one context."""
 
 import ctypes
-import itertools
+import json
 import os
 import struct
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -17,7 +16,7 @@ from ._errors import IngotError, InputError
 
 _dlclose = ctypes.CDLL(None).dlclose
 _dlclose.argtypes = [ctypes.c_void_p]
-_load_numbers = itertools.count()
+_METADATA_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,15 @@ def _check_elf(file: BinaryIO, path: str) -> None:
         raise InputError(f"{path} is truncated")
 
 
-def _unique_spelling(path: str) -> str:
-    """Spells `path` in a way that this process has never loaded.
+def _spell_for_loader(path: str, file: os.stat_result) -> str:
+    """Spells `path` in a way that differs for each file that has had that name.
 
     The loader answers a name that it has seen with the library it found then. For a new name it
-    looks at the file, so a library rebuilt at the same path loads afresh.
+    looks at the file, so a library rebuilt at the same path loads afresh. It also remembers each
+    name until the library is unloaded, so one file must not get a new name at every load.
     """
     folder, name = os.path.split(os.path.realpath(path))
-    detour = "".join(".//" if bit == "1" else "./" for bit in f"{next(_load_numbers):b}")
+    detour = "".join(".//" if bit == "1" else "./" for bit in f"{file.st_ino:b}")
     return f"{folder}/{detour}{name}"
 
 
@@ -75,7 +75,7 @@ def _current_cuda_device() -> int:
 
 
 class Library:
-    """A loaded library with one model and one context. Hold `lock` to use them."""
+    """A loaded library with one model and one context. Hold `lock` to join several calls."""
 
     def __init__(
         self,
@@ -88,43 +88,45 @@ class Library:
     ) -> None:
         self.lock = threading.RLock()
         self._error = _abi.Error()
+        self._closed = False
         self.model = ctypes.c_void_p()
         self.context = ctypes.c_void_p()
         with ExitStack() as undo:
             self._api = api = self._open(path, undo)
             self.info = api.info.contents
+            self.metadata: dict[str, Any] = json.loads(self.info.metadata)
+            if self.metadata["format"] > _METADATA_FORMAT:
+                version = api.compiler_version.decode()
+                raise InputError(f"{path} needs the Python package of ingot {version} or later")
             self.on_gpu = self.info.device_type == _abi.CUDA
             if device is None:
                 device = _current_cuda_device() if self.on_gpu else 0
-            self.device = (self.info.device_type, device)
 
             model_options = _abi.ModelOptions(
                 ctypes.sizeof(_abi.ModelOptions), None, device, weights, communicator
             )
-            self.call(api.model_load, model_options, self.model)
+            self.call("model_load", model_options, self.model)
             undo.callback(api.model_free, self.model)
-            rank, ranks, place = ctypes.c_int32(0), ctypes.c_int32(1), (ctypes.c_int32 * 2)()
-            if api.struct_size > _abi.Api.model_rank.offset:
-                self.call(api.model_rank, self.model, rank, ranks, place)
-                self.device = (place[0], place[1])
+            rank, ranks, place = ctypes.c_int32(), ctypes.c_int32(), _abi.DLDevice()
+            self.call("model_rank", self.model, rank, ranks, place)
+            self.device: tuple[int, int] = (place.device_type, place.device_id)
             self.rank, self.num_ranks = rank.value, ranks.value
 
             flags = 0 if cuda_graphs else _abi.CONTEXT_NO_GRAPHS
             options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions), threads, flags)
-            self.call(api.context_create, self.model, options, self.context)
+            self.call("context_create", self.model, options, self.context)
             undo.callback(api.context_free, self.context)
             # Tensors on the context's own memory hold this too, and so outlast `close`.
             self.owner: object = ExitStack()
             release = weakref.finalize(self.owner, undo.pop_all().close)
         # At exit a daemon thread may still be inside a call.
         release.atexit = False
-        self._closed = False
 
     @staticmethod
     def _open(path: str, undo: ExitStack) -> _abi.Api:
         with open(path, "rb") as file:
             _check_elf(file, path)
-        spelling = _unique_spelling(path)
+            spelling = _spell_for_loader(path, os.fstat(file.fileno()))
         try:
             shared = ctypes.CDLL(spelling)
         except OSError as error:
@@ -136,25 +138,25 @@ class Library:
         api: _abi.Api = shared.ingot_get_api().contents
         return api
 
-    @property
-    def api(self) -> _abi.Api:
-        # The table itself is unmapped with the library.
+    def require_open(self) -> None:
         if self._closed:
             raise InputError("the model is closed")
-        return self._api
 
-    def require(self, member: str, feature: str) -> Any:
-        """A function of the table that an old library may lack."""
-        if self.api.struct_size <= getattr(_abi.Api, member).offset:
-            raise InputError(f"the library is from a version of ingot that had no {feature}")
-        return getattr(self.api, member)
-
-    def call(self, function: Callable[..., int], *arguments: Any) -> None:
+    def call(self, function: str, *arguments: Any) -> None:
         """Calls a function of the table, and raises its failure."""
-        status = function(*arguments, self._error)
-        if status:
-            message = self._error.message.decode(errors="replace")
-            raise _abi.EXCEPTIONS.get(status, IngotError)(message)
+        with self.lock:
+            # The table itself is unmapped with the library.
+            self.require_open()
+            status = getattr(self._api, function)(*arguments, self._error)
+            if status:
+                message = self._error.message.decode(errors="replace")
+                raise _abi.EXCEPTIONS.get(status, IngotError)(message)
+
+    def free(self, function: str, *arguments: Any) -> None:
+        """Calls a function of the table that cannot fail."""
+        with self.lock:
+            self.require_open()
+            getattr(self._api, function)(*arguments)
 
     def close(self) -> None:
         with self.lock:

@@ -6,7 +6,7 @@ import numbers
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ class Entry:
     def __init__(self, launcher: Launcher, calling: Mapping[str, Any]) -> None:
         self.name = launcher.name.decode()
         self._launcher = launcher
+        self._run: Callable[[Framework, Sequence[Any]], Sequence[Any]] = launcher.run
         self._calling = Calling(self.name, calling)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +39,7 @@ class Entry:
             else framework.empty((sizes[index], 0), (0, 1), "uint8", launcher.library.device)
             for index, info in enumerate(launcher.inputs)
         ]
-        return self._calling.result(launcher.run(framework, inputs))
+        return self._calling.result(self._run(framework, inputs))
 
 
 class Model:
@@ -50,7 +51,7 @@ class Model:
         self.name: str = info.name.decode()
         self.target: str = info.target.decode()
         self.rank, self.num_ranks = library.rank, library.num_ranks
-        self.metadata: dict[str, Any] = json.loads(info.metadata)
+        self.metadata: dict[str, Any] = library.metadata
         self._storages = {s.name: s for s in read_tensor_infos(info.states, info.num_states)}
         # The C interface copies whole storages, and several buffers may be views of one.
         self._state_views = {
@@ -58,8 +59,7 @@ class Model:
             for storage in self.metadata["state"]
             for view in storage["tensors"]
         }
-        has_weights = info.struct_size > _abi.ModelInfo.weights.offset
-        weights = read_tensor_infos(info.weights, info.num_weights) if has_weights else []
+        weights = read_tensor_infos(info.weights, info.num_weights)
         self.weights: Mapping[str, TensorInfo] = {weight.name: weight for weight in weights}
         self._entries: dict[str, Entry] = {}
         for index, described in enumerate(self.metadata["entries"]):
@@ -90,8 +90,18 @@ class Model:
             for name, (storage, view) in self._state_views.items()
         }
 
-    def load_state(self, values: Mapping[str, Any]) -> None:
-        """Overwrites the named buffers. If one of them is refused, none changes."""
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes all state, a training library's parameters included, as a safetensors file."""
+        self._library.call("state_save", self._library.context, os.fsencode(path))
+
+    def load_state(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Overwrites the named buffers, or all state from a file that `save_state` wrote.
+
+        If one of them is refused, none changes.
+        """
+        if not isinstance(values, Mapping):
+            self._library.call("state_load", self._library.context, os.fsencode(values))
+            return
         framework = framework_of(list(values.values()))
         copies: dict[str, Any] = {}
         with self._library.lock:
@@ -113,13 +123,11 @@ class Model:
                 )
                 framework.copy(part, tensor)
             for storage, copy in copies.items():
-                self._transfer(self._library.api.state_write, storage, framework, copy)
+                self._transfer("state_write", storage, framework, copy)
 
     def reset_state(self) -> None:
         """Gives every state the value it had at export."""
-        library = self._library
-        with library.lock:
-            library.call(library.api.state_reset, library.context, None, None)
+        self._library.call("state_reset", self._library.context, None, None)
 
     def seed(self, seed: int, offset: int = 0) -> None:
         """Restarts the model's random numbers. Does nothing for a model that draws none."""
@@ -127,20 +135,19 @@ class Model:
             if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**64:
                 raise InputError(f"the {name} must be an integer in [0, 2**64), not {value!r}")
         if _RANDOM_STATE in self._storages:
-            self._transfer_random(self._library.api.state_write, int(seed), int(offset))
+            self._transfer_random("state_write", int(seed), int(offset))
 
     def random_state(self) -> tuple[int, int] | None:
         """The seed and offset of the next call, or None for a model that draws no numbers."""
         if _RANDOM_STATE not in self._storages:
             return None
-        return self._transfer_random(self._library.api.state_read, 0, 0)
+        return self._transfer_random("state_read", 0, 0)
 
-    def _transfer_random(self, function: Any, seed: int, offset: int) -> tuple[int, int]:
+    def _transfer_random(self, function: str, seed: int, offset: int) -> tuple[int, int]:
         library, words = self._library, (ctypes.c_uint64 * 2)(seed, offset)
         argument = _abi.DLTensor(ctypes.addressof(words))
         describe(argument, "int64", (2,), (0,), HOST)
-        with library.lock:
-            library.call(function, library.context, _RANDOM_STATE.encode(), argument, None)
+        library.call(function, library.context, _RANDOM_STATE.encode(), argument, None)
         return words[0], words[1]
 
     def load_weights(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
@@ -154,12 +161,11 @@ class Model:
             if isinstance(values, Mapping):
                 self._write_weights(values)
             else:
-                load = library.require("weights_load", "replaceable weights")
-                library.call(load, library.model, os.fsencode(values))
+                library.call("weights_load", library.model, os.fsencode(values))
                 with open(values, "rb") as file:
                     values = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             for storage in {s for name, (s, _) in self._state_views.items() if name in values}:
-                library.call(library.api.state_reset, library.context, storage.encode(), None)
+                library.call("state_reset", library.context, storage.encode(), None)
 
     def _write_weights(self, values: Mapping[str, Any]) -> None:
         library = self._library
@@ -175,8 +181,7 @@ class Model:
                 argument.strides[axis] = stride // item_bytes(dtype)
             argument.data = framework.address(tensor)
         names = (ctypes.c_char_p * len(values))(*(name.encode() for name in values))
-        write = library.require("weights_write", "replaceable weights")
-        library.call(write, library.model, names, arguments, len(values))
+        library.call("weights_write", library.model, names, arguments, len(values))
 
     def _state_device(self, framework: Framework) -> Device:
         return HOST if framework.host_only else self._library.device
@@ -184,15 +189,12 @@ class Model:
     def _read(self, storage: str, framework: Framework) -> Any:
         info = self._storages[storage]
         copy = framework.empty(info.shape, info.order, info.dtype, self._state_device(framework))
-        self._transfer(self._library.api.state_read, storage, framework, copy)
+        self._transfer("state_read", storage, framework, copy)
         return copy
 
-    def _transfer(self, function: Any, storage: str, framework: Framework, tensor: Any) -> None:
-        library, info, device = (
-            self._library,
-            self._storages[storage],
-            self._state_device(framework),
-        )
+    def _transfer(self, function: str, storage: str, framework: Framework, tensor: Any) -> None:
+        library, info = self._library, self._storages[storage]
+        device = self._state_device(framework)
         argument = _abi.DLTensor(framework.address(tensor))
         describe(argument, info.dtype, info.shape, info.order, device)
         library.call(
@@ -201,17 +203,15 @@ class Model:
 
     def synchronize(self) -> None:
         """Waits for queued GPU work, and raises FaultError if a kernel met bad data."""
-        library = self._library
-        with library.lock:
-            library.call(library.api.synchronize, library.context)
+        self._library.call("synchronize", self._library.context)
 
     def save_tuning(self, path: str | os.PathLike[str]) -> None:
         """Writes the schedules that a lazy library has chosen so far, as a tuning file."""
         library, length = self._library, ctypes.c_size_t()
         with library.lock:
-            library.call(library.require("tuning", "tuning"), library.model, None, 0, length)
+            library.call("tuning", library.model, None, 0, length)
             text = ctypes.create_string_buffer(length.value + 1)
-            library.call(library.api.tuning, library.model, text, len(text), length)
+            library.call("tuning", library.model, text, len(text), length)
         target = Path(path)
         with tempfile.TemporaryDirectory(prefix=".ingot-", dir=target.parent) as folder:
             draft = Path(folder, target.name)
@@ -255,8 +255,8 @@ def load(
     from ._training import TrainingModel  # It builds on this module.
 
     file = None if weights is None else os.fsencode(weights)
-    library = Library(os.fspath(path), device, threads, cuda_graphs, file, communicator)
-    trains = "training" in json.loads(library.info.metadata)
+    library = Library(os.fsdecode(path), device, threads, cuda_graphs, file, communicator)
+    trains = "training" in library.metadata
     if sys.modules.get("torch") is None:
         return TrainingModel(library) if trains else Model(library)
     from ._autograd import TrainingModule

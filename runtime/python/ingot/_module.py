@@ -23,6 +23,8 @@ class Module(Model, torch.nn.Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(Model.__call__)(self, *args, **kwargs)
+        if torch.jit.is_tracing():
+            raise InputError("torch.jit.trace would record a library's outputs as uninitialized")
         return Model.__call__(self, *args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -98,6 +98,20 @@ def _known_dtype(dtype: str, name: str) -> str:
     return dtype
 
 
+def _from_dlpack(consumer: Any, tensor: Any, name: str, written: bool) -> Any:
+    """Takes another library's array. `consumer` is NumPy or PyTorch, which also orders streams."""
+    kind = type(tensor).__name__
+    if not hasattr(tensor, "__dlpack__"):
+        raise InputError(f"'{name}' must be a tensor or an array, not {kind}")
+    # DLPack lets a producer hand over a copy, or memory that it takes to be immutable.
+    if written:
+        raise InputError(f"the model writes to '{name}', so pass PyTorch's or NumPy's, not {kind}")
+    try:
+        return consumer.from_dlpack(tensor)
+    except (BufferError, RuntimeError) as error:
+        raise InputError(f"{consumer.__name__} cannot take '{name}', a {kind}: {error}") from error
+
+
 def _is_identity(order: Sequence[int]) -> bool:
     return all(axis == position for position, axis in enumerate(order))
 
@@ -110,7 +124,7 @@ class Numpy:
 
     def adopt(self, tensor: Any, name: str, written: bool) -> Any:
         if not isinstance(tensor, self._numpy.ndarray | self._numpy.generic):
-            raise InputError(f"'{name}' must be a tensor or an array, not {type(tensor).__name__}")
+            tensor = _from_dlpack(self._numpy, tensor, name, written)
         if written and not tensor.flags.writeable:
             raise InputError(f"the model writes to '{name}', but the array is read-only")
         return self._numpy.asarray(tensor)
@@ -158,12 +172,24 @@ class Torch:
 
     def adopt(self, tensor: Any, name: str, written: bool) -> Any:
         if not isinstance(tensor, self._torch.Tensor):
-            array = numpy_framework().adopt(tensor, name, written)
-            # PyTorch takes neither read-only memory nor negative strides.
-            return self._torch.from_numpy(array if written else array.copy())
+            return self._adopt_foreign(tensor, name, written)
         if tensor.layout is not self._torch.strided or tensor.is_nested or tensor.is_neg():
             raise InputError(f"'{name}' must be a plain strided tensor")
         return tensor
+
+    def _adopt_foreign(self, tensor: Any, name: str, written: bool) -> Any:
+        if hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] == _abi.CUDA:
+            return _from_dlpack(self._torch, tensor, name, written)
+        array = numpy_framework().adopt(tensor, name, written)
+        dtype = numpy_framework().layout(array, name).dtype
+        # PyTorch takes neither read-only memory, nor negative strides, nor ml_dtypes' bfloat16.
+        if not written:
+            array = array.copy()
+        elif any(stride < 0 or stride % array.itemsize for stride in array.strides):
+            raise InputError(f"PyTorch cannot write to '{name}', given its strides")
+        if dtype == "bfloat16":
+            return self._torch.from_numpy(array.view("int16")).view(self._torch.bfloat16)
+        return self._torch.from_numpy(array)
 
     def key(self, tensor: Any) -> Hashable:
         return tensor.shape, tensor.stride(), tensor.dtype, tensor.device

@@ -2,12 +2,12 @@
 
 import copy
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ._errors import InputError
-from ._launch import Launcher
 from ._library import Library
 from ._model import Entry, Model
 from ._tensors import HOST, Framework, framework_of
@@ -38,17 +38,6 @@ class _Pass:
     finished: bool = False
 
 
-class _Recorder(Launcher):
-    """Stands in for the forward entry's launcher, and keeps its saved values."""
-
-    def __init__(self, model: "TrainingModel") -> None:
-        vars(self).update(vars(model._launch_forward))
-        self._model = model
-
-    def run(self, framework: Framework, given: Sequence[Any]) -> list[Any]:
-        return list(self._model._call(framework, given))
-
-
 class TrainingModel(Model):
     """Calling it also keeps what `backward` needs."""
 
@@ -67,7 +56,7 @@ class TrainingModel(Model):
         entry = super().entry(name)
         if name == "forward":
             entry = copy.copy(entry)
-            entry._launcher = _Recorder(self)
+            entry._run = self._call
         return entry
 
     def backward(self, *output_grads: Any) -> Gradients:
@@ -105,32 +94,31 @@ class TrainingModel(Model):
             raise InputError(f"step got no gradient for '{missing[0]}'")
         framework = framework_of([gradients[name] for name in names])
         inputs = [framework.adopt(gradients[name], name, written=False) for name in names]
-        launcher.run(framework, [*inputs, self._pack_settings(framework, settings)])
-        self._updates += 1
-
-    def save_state(self, path: str | os.PathLike[str]) -> None:
-        """Writes the parameters, the buffers and the optimizer's state as a safetensors file."""
-        library = self._library
-        with library.lock:
-            library.call(library.api.state_save, library.context, os.fsencode(path))
+        with self._updating():
+            launcher.run(framework, [*inputs, self._pack_settings(framework, settings)])
 
     def load_state(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
-        """Overwrites the named states, or all of them from a file that `save_state` wrote."""
-        library = self._library
-        if isinstance(values, Mapping):
+        with self._updating():
             super().load_state(values)
-        else:
-            with library.lock:
-                library.call(library.api.state_load, library.context, os.fsencode(values))
-        self._updates += 1
 
-    def load_weights(self, values: Any) -> None:
-        super().load_weights(values)
-        self._updates += 1
+    def load_weights(self, values: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        with self._updating():
+            super().load_weights(values)
 
     def reset_state(self) -> None:
-        super().reset_state()
-        self._updates += 1
+        with self._updating():
+            super().reset_state()
+
+    def close(self) -> None:
+        super().close()
+        self._last, self._settings = None, (None, None)
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        """Changes parameters, so that no earlier forward pass can be taken backward."""
+        with self._library.lock:
+            yield
+            self._updates += 1
 
     def _pack_settings(self, framework: Framework, given: Mapping[str, float]) -> Any:
         usual = {each["name"]: each["default"] for each in self.metadata["optimizer"]["settings"]}
@@ -151,14 +139,15 @@ class TrainingModel(Model):
         return self._forward(framework, inputs)[0]
 
     def _forward(self, framework: Framework, inputs: Sequence[Any]) -> tuple[list[Any], _Pass]:
-        # The last call's outputs may still be held, and with them its place in autograd's graph.
-        if self._last and self._last.finished:
-            self._last.saved = None
-        self._last = None
-        *outputs, saved = self._launch_forward.run(framework, inputs)
-        shapes = [tuple(output.shape) for output in outputs]
-        self._last = _Pass(framework, inputs, saved, shapes, self._versions(inputs))
-        return outputs, self._last
+        with self._library.lock:
+            # The last call's outputs may still be held, and with them its node of autograd's graph.
+            if self._last and self._last.finished:
+                self._last.saved = None
+            self._last = None
+            *outputs, saved = self._launch_forward.run(framework, inputs)
+            shapes = [tuple(output.shape) for output in outputs]
+            self._last = _Pass(framework, inputs, saved, shapes, self._versions(inputs))
+            return outputs, self._last
 
     def _versions(self, inputs: Sequence[Any]) -> Hashable:
         """Changes when something that the backward pass reads in place is written."""
@@ -172,10 +161,6 @@ class TrainingModel(Model):
         return tensor
 
     def _backward(self, call: _Pass, given: Sequence[Any]) -> Gradients:
-        if call.saved is None:
-            raise InputError("the saved values of this call were freed by its first backward pass")
-        if call.versions != self._versions(call.inputs):
-            raise InputError("a parameter or an input has changed since the forward pass")
         framework, launcher = call.framework, self._launch_backward
         tangents = [
             self._filled(call, index, 0)
@@ -183,6 +168,12 @@ class TrainingModel(Model):
             else framework.adopt(tangent, f"grad_output_{index}", written=False)
             for index, tangent in zip(self._losses, given, strict=True)
         ]
-        results = launcher.run(framework, [*call.inputs, *tangents, call.saved])
+        with self._library.lock:
+            self._library.require_open()
+            if call.saved is None:
+                raise InputError("this call's saved values were freed by its first backward pass")
+            if call.versions != self._versions(call.inputs):
+                raise InputError("a parameter or an input has changed since the forward pass")
+            results = launcher.run(framework, [*call.inputs, *tangents, call.saved])
         names = (info.name for info in launcher.outputs)
         return Gradients(zip(names, results, strict=True), self._aliases)

@@ -5,15 +5,14 @@ import importlib
 import json
 import os
 import struct
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ._calling import Calling
-from ._compile import _EXCEPTIONS, _find_compiler
-from ._errors import IngotError, InputError
+from ._compile import as_flags, run_command
+from ._errors import InputError
 
 _Tensors = dict[str, Any]
 _Call = tuple[Sequence[Any], Mapping[str, Any]]
@@ -30,14 +29,6 @@ _SAFETENSORS_TYPES = {
     "float32": "F32",
     "float64": "F64",
 }
-
-
-def _ingot(*arguments: object) -> str:
-    command = [_find_compiler(), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        raise _EXCEPTIONS.get(done.returncode, IngotError)(done.stderr.strip())
-    return done.stdout
 
 
 def _save(tensors: _Tensors, path: Path) -> Path:
@@ -141,7 +132,7 @@ def record_golden(
     if isinstance(args, torch.Tensor):
         raise InputError("`args` is a tuple of arguments, as in (x,)")
     path = os.path.abspath(library)
-    metadata = json.loads(_ingot("inspect", path, "--json"))
+    metadata = json.loads(run_command("inspect", path, "--json"))
     described = choose_entry(metadata, entry)
     calls: list[_Call] = [(later, kwargs or {}) for later in (args, *then)]
     outcomes = list(_run_eager(module, calls, metadata, described, widen=False))
@@ -170,5 +161,4 @@ def record_golden(
                 "rtol": rtol,
                 "atol": atol,
             }
-            flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-            _ingot("check", path, "--update", *flags)
+            run_command("check", path, "--update", *as_flags(options))

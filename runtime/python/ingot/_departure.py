@@ -14,14 +14,13 @@ from typing import Any
 
 from . import _abi
 from ._errors import InputError
+from ._golden import choose_entry
 from ._model import Model, load
-from .golden import choose_entry
 
 # Relative L2 errors that a whole network's rounding stays below, from the narrowest type on.
 _TOLERANCES = {"bfloat16": 0.05, "float16": 0.01, "float32": 1e-4, "float64": 1e-10}
 # Beyond this error, values are unrelated: either very wrong, or in a layout that was not tried.
 _UNRELATED = 0.5
-_COPY_TO_HOST = 1
 
 _Json = Mapping[str, Any]
 
@@ -50,22 +49,8 @@ class Departure:
         )
 
 
-class _Event(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_size_t),
-        ("kernel", ctypes.c_size_t),
-        ("seconds", ctypes.c_double),
-        ("num_sizes", ctypes.c_size_t),
-        ("sizes", ctypes.POINTER(ctypes.c_int64)),
-        ("workspace", ctypes.c_void_p),
-    )
-
-
-_Observer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(_Event))
-
-
 @contextmanager
-def _observed(model: Model, observe: Callable[[_Event], None]) -> Iterator[None]:
+def _observed(model: Model, observe: Callable[[_abi.KernelEvent], None]) -> Iterator[None]:
     """Lends the model a context of its own that calls `observe` after each kernel."""
     library, failures = model._library, []
 
@@ -75,17 +60,16 @@ def _observed(model: Model, observe: Callable[[_Event], None]) -> Iterator[None]
         except BaseException as failure:  # ctypes would print it and carry on.
             failures.append(failure)
 
-    callback = _Observer(report)
     options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions))
-    options.observer = ctypes.cast(callback, ctypes.c_void_p)
+    options.observer = _abi.Observer(report)
     context = ctypes.c_void_p()
-    library.call(library.api.context_create, library.model, options, context)
+    library.call("context_create", library.model, options, context)
     usual, library.context.value = library.context.value, context.value
     try:
         yield
     finally:
         library.context.value = usual
-        library.api.context_free(context)
+        library.free("context_free", context)
     if failures:
         raise failures[0]
 
@@ -236,7 +220,7 @@ class _Search:
             if index in kernel["outputs"] or result["offset"] is None:
                 self.errors[number][index] = min(self.errors[number].get(index, math.inf), error)
 
-    def observe(self, event: _Event) -> None:
+    def observe(self, event: _abi.KernelEvent) -> None:
         torch, library = importlib.import_module("torch"), self.model._library
         names = (symbol["name"] for symbol in self.entry["symbols"] + self.entry["data_symbols"])
         self.symbols = dict(zip(names, event.sizes[: event.num_sizes], strict=False))
@@ -248,7 +232,7 @@ class _Search:
             actual = torch.empty(shape, dtype=getattr(torch, result["dtype"]), device="cpu")
             for start in self.evaluate([offset]) or []:
                 place = actual.data_ptr(), event.workspace + start, actual.nbytes
-                library.call(library.api.device_copy, library.model, *place, _COPY_TO_HOST)
+                library.call("device_copy", library.model, *place, _abi.COPY_TO_HOST)
                 self.compare(event.kernel, result, actual)
 
     def evaluate(self, sizes: Sequence[int | str]) -> list[int] | None:
@@ -347,8 +331,6 @@ def find_departure(
 
     with load(library) as model:
         described = choose_entry(model.metadata, entry)
-        if "nodes" not in described:
-            raise InputError(f"{library} is from a version of ingot that kept no graph")
         search = _Search(model, described)
         _require_same_graph(program, search.nodes)
         own_args, own_kwargs = copies("cuda" if model._library.on_gpu else "cpu")
