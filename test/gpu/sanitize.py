@@ -94,6 +94,8 @@ def replay(tool: str, folder: Path) -> None:
 def sanitize(tool: str, folder: Path, worker: int) -> bool:
     """A fault ends a process, so this starts another for the recordings that are left."""
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    # NCCL provokes errors of the driver on purpose, and the runtime returns its own as statuses.
+    command += ["--report-api-errors", "no", "--kernel-name-exclude", "kns=nccl"]
     command += ["--require-cuda-init", "no"]
     command += ["--show-backtrace", "device", sys.executable, __file__, "--replay", tool, folder]
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

@@ -86,8 +86,6 @@ public:
 
   KernelSource emit(const Candidate &main) {
     SmallVector<std::string> parameters = bufferDeclarations();
-    for (const ScratchSpec &scratch : main.launch.scratch)
-      parameters.push_back("char *" + scratch.name);
     for (const TensorMapSpec &map : main.launch.tensorMaps)
       parameters.push_back("const __grid_constant__ TensorMap " + map.name);
     parameters.append(symbolDeclarations());

@@ -11,8 +11,8 @@ namespace ingot::cuda {
 
 struct KernelSource {
   std::string name;
-  /// Defines an `extern "C"` kernel that takes the buffers, the launch's scratch memory, its tensor
-  /// maps, and then the symbols.
+  /// Defines an `extern "C"` kernel that takes the buffers, the launch's tensor maps, and then the
+  /// symbols.
   std::string text;
   Launch launch;
   /// For a kernel that has several candidates: this one's name, and a stable description of the

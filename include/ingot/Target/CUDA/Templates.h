@@ -45,12 +45,6 @@ struct TensorMapSpec {
   llvm::SmallVector<int64_t, 6> im2col;
 };
 
-/// Device memory for a main loop's own use, with unspecified contents.
-struct ScratchSpec {
-  std::string name; ///< The kernel parameter, a `char *`
-  sym::Expr bytes;
-};
-
 struct Launch {
   std::array<sym::Expr, 3> grid{1, 1, 1};
   /// If not 0, grid[0] is capped at this many blocks per SM, rounded down to whole clusters.
@@ -59,7 +53,6 @@ struct Launch {
   int sharedBytes = 0;
   int cluster = 1;
   std::vector<TensorMapSpec> tensorMaps;
-  std::vector<ScratchSpec> scratch;
 };
 
 /// One way to run a problem.

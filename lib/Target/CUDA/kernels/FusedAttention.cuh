@@ -47,7 +47,7 @@ public:
       prefetchTensorMap(maps.value);
       prefetchTensorMap(maps.out);
       FOR_LANES(stage, kStages) {
-        keysFull()[stage].init(kMask == MaskKind::PerKey ? 2 : 1);
+        keysFull()[stage].init(kMask == MaskKind::PerKey ? 1 + 32 : 1);
         valuesFull()[stage].init(1);
         keysEmpty()[stage].init(4 * kConsumers);
         valuesEmpty()[stage].init(4 * kConsumers);
@@ -134,6 +134,7 @@ private:
     keysFull()[stage].arriveExpecting(bytes);
   }
 
+  /// Each lane arrives for its own stores, which is the ordering that racecheck can follow.
   INLINE void publishBiases(int stage, Step step, const KeyBiases<kKeys> &block) const {
     if (!block.allZero()) {
       FOR_LANES(i, KeyBiases<kKeys>::kCount) {
@@ -141,10 +142,10 @@ private:
           sharedPointer<f32>(biases(stage))[32 * i + lane] = block.bias[i];
       }
       step.keyAndFlags |= Step::Biased;
+      if (electOne())
+        *sharedPointer<Step>(stepSlot(stage)) = step;
     }
-    __syncwarp();
-    if (electOne())
-      publish(stage, step, 0);
+    keysFull()[stage].arrive();
   }
 
   template <int Panels>
@@ -238,11 +239,10 @@ private:
     }
 
     keysEmpty()[keyRing.stage].wait(keyRing.parity ^ 1);
-    if (electOne()) {
+    if (electOne())
       publish(keyRing.stage, {.keyAndFlags = Step::End}, 0);
-      if constexpr (kMask == MaskKind::PerKey)
-        keysFull()[keyRing.stage].arrive();
-    }
+    if constexpr (kMask == MaskKind::PerKey)
+      keysFull()[keyRing.stage].arrive();
     if (steps > 1)
       loadValues(valueRing, previous);
   }

@@ -29,7 +29,7 @@ public:
       prefetchTensorMap(maps.value);
       prefetchTensorMap(maps.gradient);
       FOR_LANES(stage, kStages + kRowStages) {
-        full()[stage].init(1);
+        full()[stage].init(Config.ofKeys && stage < kStages ? 1 + 32 : 1);
         empty()[stage].init(4 * kConsumers);
       }
       fenceBarrierInit();
@@ -134,14 +134,11 @@ private:
     for (; walk.next(); ring.advance()) {
       const Barrier arrived = full()[ring.stage];
       empty()[ring.stage].wait(ring.parity ^ 1);
-      if constexpr (Tile::kKeyRows) {
+      if constexpr (Tile::kKeyRows)
         numbers(ring.stage)
             .startCopy(tables, sizes, tile.batch, walk.queryHead(), walk.column, Config.masked);
-        // Keeps the phase open until this lane's copies have landed.
-        asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(arrived.address)
-                     : "memory");
-        __syncwarp();
-      }
+      if constexpr (Config.ofKeys)
+        arrived.arriveAfterCopies();
       if (electOne()) {
         arrived.arriveExpecting(kPairBytes);
         loadPair<!Tile::kKeyRows>(columnPair(ring.stage), arrived, walk.column, walk.columnHead(),

@@ -81,12 +81,6 @@ INLINE void growRegisters() {
 
 //===--- Clusters ---===//
 
-INLINE u32 clusterRank() {
-  u32 rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
 /// The address of the same place in the shared memory of block `rank` of the cluster.
 INLINE u32 inBlock(u32 address, u32 rank) {
   u32 remote;
@@ -121,6 +115,11 @@ struct Barrier {
   INLINE void arriveInBlock(u32 rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(inBlock(address, rank))
                  : "memory");
+  }
+
+  /// Arrives once this thread's earlier cp.async copies have landed.
+  INLINE void arriveAfterCopies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
   INLINE void arriveExpecting(u32 bytes) const {
@@ -204,12 +203,6 @@ INLINE void tmaMulticast(u32 to, const TensorMap &map, Barrier barrier, u16 bloc
       "], [%7], %8;", "r"(to), "l"(&map), "r"(barrier.address), "h"(blocks));
 }
 
-/// Starts to bring a box into the L2 cache.
-template <class... Index>
-INLINE void tmaPrefetch(const TensorMap &map, Index... at) {
-  TMA("cp.async.bulk.prefetch.tensor", ".L2.global [%5, ", "];", "l"(&map));
-}
-
 /// Starts to store a box, less what lies outside the tensor. The threads that wrote it have run
 /// `fenceAsyncProxy` and then a barrier.
 template <class... Index>
@@ -229,13 +222,6 @@ INLINE void tmaLoadPatches(u32 to, const TensorMap &map, Barrier barrier, int ch
                " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
                "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(dx),
                "h"(dy)
-               : "memory");
-}
-
-/// Starts to store contiguous bytes. Both addresses and the count are multiples of 16.
-INLINE void bulkStore(void *to, u32 from, u32 bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
-               "r"(bytes)
                : "memory");
 }
 
