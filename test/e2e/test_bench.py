@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from xml.etree import ElementTree
 
 import pytest
 
@@ -56,6 +57,18 @@ def test_a_failing_case_does_not_stop_the_others(bench):
     bad, good = results["cases"]
     assert "MxNxK" in bad["error"]
     assert results["geomean_speedup"] == pytest.approx(good["speedup"])
+
+
+def test_the_chart_shows_only_right_cases_with_a_peer(tmp_path):
+    row = {"right": True, "best_peer": "eager", "ms": {"eager": 3.0, "ingot": 2.0}, "speedup": 1.5}
+    cases = [row | {"name": "a<b"}, row | {"name": "wrong", "right": False}]
+    cases.append(row | {"name": "dynamic", "best_peer": "static"})
+    file = tmp_path / "suite.json"
+    file.write_text(json.dumps({"machine": {"cpu": "any"}, "cases": cases}))
+    svg = subprocess.check_output([sys.executable, ROOT / "tools/bench/chart.py", file])
+    words = set(ElementTree.fromstring(svg).itertext())
+    assert {"a<b", "1.50x", "3.00", "2.00"} <= words
+    assert not {"wrong", "dynamic"} & words
 
 
 def test_overlapping_kernels_are_charged_once():
