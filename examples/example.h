@@ -24,9 +24,12 @@ static inline size_t bytes_of(const DLTensor *tensor) {
   return bytes;
 }
 
-/* Copies a matrix of integers to the model's device. Free its data with ingot_device_free. */
-static inline DLTensor upload(ingot_model *model, const int64_t *values, int64_t shape[2]) {
-  DLTensor tensor = {.ndim = 2, .dtype = {kDLInt, 64, 1}, .shape = shape};
+static const DLDataType int64 = {kDLInt, 64, 1};
+
+/* Copies a tensor to the model's device. Free its data with ingot_device_free. */
+static inline DLTensor upload(ingot_model *model, const void *values, DLDataType dtype,
+                              int32_t ndim, int64_t *shape) {
+  DLTensor tensor = {.ndim = ndim, .dtype = dtype, .shape = shape};
   tensor.device.device_type = (DLDeviceType)ingot_api_of(model)->info->device_type;
   size_t bytes = bytes_of(&tensor);
   must(ingot_device_allocate(model, bytes, &tensor.data, &error));

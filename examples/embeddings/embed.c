@@ -73,7 +73,8 @@ static float *embed(ingot_model *model, int64_t count, int64_t *width) {
 
   int64_t input_shape[] = {count, longest};
   int64_t output_shape[2];
-  DLTensor inputs[] = {upload(model, tokens, input_shape), upload(model, mask, input_shape)};
+  DLTensor inputs[] = {upload(model, tokens, int64, 2, input_shape),
+                       upload(model, mask, int64, 2, input_shape)};
   float *vectors = run(model, inputs, 2, output_shape);
   ingot_device_free(model, inputs[0].data);
   ingot_device_free(model, inputs[1].data);

@@ -49,16 +49,6 @@ static void fill_rows(int64_t rows[ROWS][COLUMNS], const unsigned char *text, si
   }
 }
 
-static DLTensor upload_floats(ingot_model *model, const void *values, uint8_t bits, int32_t ndim,
-                              int64_t *shape) {
-  DLTensor tensor = {.ndim = ndim, .dtype = {kDLFloat, bits, 1}, .shape = shape};
-  tensor.device.device_type = (DLDeviceType)ingot_api_of(model)->info->device_type;
-  must(ingot_device_allocate(model, bytes_of(&tensor), &tensor.data, &error));
-  must(ingot_device_copy(model, tensor.data, values, bytes_of(&tensor), INGOT_COPY_TO_DEVICE,
-                         &error));
-  return tensor;
-}
-
 /* Allocates whatever an entry point gives for inputs of these shapes. */
 static void allocate_outputs(ingot_model *model, const char *entry, const DLTensor *inputs,
                              size_t count, Outputs *outputs) {
@@ -81,7 +71,7 @@ static int64_t resume(ingot_context *context, const char *path) {
   if (status != INGOT_NOT_FOUND)
     must(status);
   int64_t steps = 0;
-  DLTensor counter = {.data = &steps, .device = {kDLCPU, 0}, .dtype = {kDLInt, 64, 1}};
+  DLTensor counter = {.data = &steps, .device = {kDLCPU, 0}, .dtype = int64};
   must(ingot_state_read(context, "optimizer.step", &counter, NULL, &error));
   return steps;
 }
@@ -105,12 +95,14 @@ int main(int argc, char **argv) {
   /* forward(rows) gives the loss and `saved`; backward(rows, 1, saved) gives the gradients; and
    * step(gradients, settings) updates the parameters, which are the context's state. */
   const float one = 1;
+  const DLDataType float32 = {kDLFloat, 32, 1}, float64 = {kDLFloat, 64, 1};
   int64_t shape[] = {ROWS, COLUMNS}, num_settings = sizeof settings / sizeof *settings;
-  DLTensor inputs[3] = {upload(model, rows[0], shape), upload_floats(model, &one, 32, 0, NULL)};
+  DLTensor inputs[3] = {upload(model, rows, int64, 2, shape),
+                        upload(model, &one, float32, 0, NULL)};
   allocate_outputs(model, "forward", inputs, 1, &forward);
   inputs[2] = forward.tensors[1];
   allocate_outputs(model, "backward", inputs, 3, &gradients);
-  gradients.tensors[gradients.count] = upload_floats(model, settings, 64, 1, &num_settings);
+  gradients.tensors[gradients.count] = upload(model, settings, float64, 1, &num_settings);
 
   for (int64_t step = first; step < first + steps; ++step) {
     fill_rows(rows, text, length, step);

@@ -33,7 +33,7 @@ int main(void) {
 
   int64_t input_shape[] = {BATCH, LENGTH};
   int64_t output_shape[3];
-  DLTensor input = upload(model, unsorted, input_shape);
+  DLTensor input = upload(model, unsorted, int64, 2, input_shape);
   float *logits = run(model, &input, 1, output_shape);
 
   for (ptrdiff_t row = 0; row < BATCH; ++row) {

@@ -166,6 +166,40 @@ def test_page(path, tmp_path, monkeypatch):
     settings.get("verify", lambda page: None)(page)
 
 
+def prose_of(page: Path) -> str:
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
+
+
+def links_of(page: Path) -> list[str]:
+    """Those that lead to somewhere in the repository."""
+    return re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
+
+
+def anchors_of(page: Path) -> set[str]:
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_no_link_or_path_is_dead():
+    dead = []
+    for page in PAGES:
+        for link in links_of(page):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                dead.append(f"{page.name}: {link}")
+        folders = "cmake|docs|examples|include|lib|passes|runtime|test|tools|\\.ci"
+        for path in re.findall(rf"`((?:{folders})/[\w./*-]*)`", prose_of(page)):
+            if not any(ROOT.glob(path)):
+                dead.append(f"{page.name}: {path}")
+    assert dead == []
+
+
+def test_the_readme_indexes_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links_of(ROOT / "README.md")}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
 def test_commands_are_found_and_a_failure_is_reported(tmp_path):
     text = "A\n\n    a → b\n\n    X=1 ingot ops \\\n      --nonsense\n\n"
     text += "```sh\n# Two\ncd build\nls bin\n```\n"

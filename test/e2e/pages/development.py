@@ -1,2 +1,5 @@
-# The benchmarks take minutes and a GPU. Their test runs each mode on a small case.
-ELSEWHERE = {"python tools/bench": "test/e2e/test_bench.py"}
+# The benchmarks and the long runs take many minutes. Their tests run small cases.
+ELSEWHERE = {
+    "python tools/bench": "test/e2e/test_bench.py",
+    "-m generator": "test/e2e/test_generated.py",
+}
