@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from surfaces import output_of
+from commands import output_of
 
 PRELUDE = """\
 #define INGOT_NO_DLPACK_INCLUDE

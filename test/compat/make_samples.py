@@ -21,6 +21,7 @@ from torch.export import Dim
 import ingot
 import surfaces
 from bench.toolchain import ROOT, compiler_path
+from commands import output_of
 from harness import run_ingot
 from layouts import describe_headers
 from mock_driver import run_on_mock
@@ -93,7 +94,7 @@ def write_custom_operator(folder):
     folder.mkdir()
     for name in "detrend.c", "detrend.cu":
         shutil.copy(example / name, folder)
-    surfaces.output_of("cc", "-c", "-O2", "-fPIC", "-I", ROOT / "include", "detrend.c", cwd=folder)
+    output_of("cc", "-c", "-O2", "-fPIC", "-I", ROOT / "include", "detrend.c", cwd=folder)
     operators = json.loads((example / "ops.json").read_text())
     operators["operators"][0]["sharding"] = "_c, c -> _c, c"
     operators["cpu"] = {"sources": ["detrend.o"], "link_flags": ["-lm"]}

@@ -7,20 +7,14 @@ import dataclasses
 import inspect
 import json
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import ingot
+from commands import output_of
 from harness import run_ingot
-
-
-def output_of(*command: object, cwd: Path | None = None) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, cwd=cwd)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def symbols(library: Path) -> set[str]:

@@ -8,11 +8,11 @@ import torch
 
 import surfaces
 from bench.toolchain import ROOT, compiler_path
+from commands import output_of
 from harness import run_ingot
 from ingot import _abi
 from layouts import PRELUDE
 from samples import INSPECTED, RELEASES, STORED
-from surfaces import output_of
 
 
 def lost(release, name, facts):

@@ -9,21 +9,16 @@ import torch
 import transformers as hf
 
 from bench.toolchain import ROOT
+from commands import output_of
 from harness import run_ingot
 
 EXAMPLES = ROOT / "examples"
 TRANSFORMER = EXAMPLES / "transformer" / "transformer.pt2"
 
 
-def output_of(*command, stdin=None):
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def build(check, folder, archive, source):
+def build(check, folder, archive, source, *flags):
     name, program = archive.stem, folder / "example"
-    run_ingot("compile", archive, "-o", folder / f"lib{name}.so", "--target", check.target)
+    run_ingot("compile", archive, "-o", folder / f"lib{name}.so", "--target", check.target, *flags)
     strict = "-std=c99", "-Wall", "-Wextra", "-Werror"
     paths = f"-I{folder}", f"-I{ROOT / 'include'}", f"-L{folder}", f"-Wl,-rpath,{folder}"
     output_of("cc", *strict, source, *paths, f"-l{name}", "-lm", "-o", program)
@@ -70,3 +65,36 @@ def test_embeddings(check, tmp_path):
         refused = subprocess.run([program], input=bad, capture_output=True, text=True)
         assert refused.returncode == 1
         assert message in refused.stderr
+
+
+def eager_losses(model, text, steps):
+    """The same rows and settings as train.c."""
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.01)
+    windows, losses = torch.tensor(list(text)).unfold(0, 65, 1), []
+    for step in range(steps):
+        loss = model(windows[(step * 8 + torch.arange(8)) * 7919 % len(windows)])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return torch.tensor(losses)
+
+
+def test_the_training_loss_follows_eager_for_100_steps(check, tmp_path):
+    example, archive = EXAMPLES / "train", tmp_path / "bytes.pt2"
+    script, text = runpy.run_path(str(example / "export.py")), example / "opticks.txt"
+    script["export"](archive)
+    program = build(
+        check, tmp_path, archive, example / "train.c", "--train", "--optimizer", "adamw"
+    )
+
+    def train(*arguments):
+        return output_of(program, text, *arguments).splitlines()
+
+    lines = train("100")
+    losses = torch.tensor([float(line.split()[-1]) for line in lines])
+    expected = eager_losses(script["ByteModel"](), text.read_bytes(), 100)
+    torch.testing.assert_close(losses, expected, rtol=1e-3, atol=0)
+    assert losses[-1] < 0.6 * losses[0]
+    checkpoint = tmp_path / "bytes.safetensors"
+    assert train("7", checkpoint) + train("5", checkpoint) == lines[:12]
