@@ -5,6 +5,7 @@
 #include "cuda/tuner.h"
 #include "cuda/watch.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,10 +23,10 @@ typedef struct {
   int32_t *fault;
   void *device_fault;
 
-  /// Recorded after all work. The caller may destroy a stream at any time, so the last one is only
-  /// ever compared.
-  CUevent done;
-  CUstream last_stream;
+  CUevent done; ///< Recorded after all work.
+  /// The ID of that work's stream. Its handle would not do: the caller may destroy a stream that
+  /// is still busy, and the driver then gives the same handle to the next.
+  unsigned long long last_stream;
 
   bool ever_captured;
   bool workspace_captured;
@@ -65,8 +66,7 @@ static ingot_status copy_async(const IngotCudaModel *model, void *to, const void
   return INGOT_OK;
 }
 
-//===- Opening and closing
-//---------------------------------------------------------------------===//
+//===- Opening and closing -------------------------------------------------------------------===//
 
 static ingot_status initialize_state(CudaContext *context, CUstream stream, ingot_error *error) {
   const IngotCudaModel *model = model_of(context);
@@ -104,6 +104,7 @@ static ingot_status open_context(ingot_context *common, ingot_error *error) {
   CudaContext *context = (CudaContext *)common;
   const IngotCudaModel *model = model_of(context);
   const uint32_t flags = common->options.flags;
+  context->last_stream = ULLONG_MAX;
   context->use_graphs = !(flags & INGOT_CONTEXT_NO_GRAPHS) && !switched_off("INGOT_GRAPHS");
   context->overlap =
       model->can_overlap && !(flags & INGOT_CONTEXT_NO_OVERLAP) && !switched_off("INGOT_OVERLAP");
@@ -119,9 +120,12 @@ static void close_context(ingot_context *common) {
   // If the driver has already shut down, its calls fail harmlessly and host memory is still freed.
   const bool entered = ingot_cuda_enter(model, &scope, NULL) == INGOT_OK;
   if (context->done) {
-    await_work(context, NULL);
+    // Even after a collective is given up, the kernels behind it have yet to run.
+    if (await_work(context, NULL) != INGOT_OK)
+      model->driver.cuEventSynchronize(context->done);
     model->driver.cuEventDestroy(context->done);
   }
+  // Nothing else tells when the launches of a graph of the caller's have ended.
   if (context->ever_captured)
     model->driver.cuCtxSynchronize();
   ingot_cuda_free_graphs(model, &context->graphs);
@@ -138,8 +142,19 @@ static void close_context(ingot_context *common) {
     ingot_cuda_leave(model, &scope, INGOT_OK);
 }
 
-//===- Queueing work
-//---------------------------------------------------------------------------===//
+//===- Queueing work -------------------------------------------------------------------------===//
+
+static ingot_status switch_stream(CudaContext *context, CUstream stream, ingot_error *error) {
+  const IngotCudaModel *model = model_of(context);
+  INGOT_CUDA_TRY(model, error, cuStreamWaitEvent, stream, context->done, 0);
+  // A graph can be launched on any GPU's stream. Only its end could not be recorded there.
+  const CUresult result = model->driver.cuEventRecord(context->done, stream);
+  if (result == CUDA_ERROR_INVALID_HANDLE)
+    return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                      "the stream does not belong to the primary context of GPU %d",
+                      model->common.device.device_id);
+  return ingot_cuda_check(model, result, "cuEventRecord", error);
+}
 
 /// Orders `stream` after the context's earlier work. A capture cannot depend on work outside it, so
 /// there the order is up to whoever launches the captured graph.
@@ -150,8 +165,13 @@ static ingot_status begin_work(CudaContext *context, CUstream stream, bool *capt
   INGOT_CUDA_TRY(model, error, cuStreamIsCapturing, stream, &capture);
   *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
   context->ever_captured |= *capturing;
-  if (!*capturing && (stream != context->last_stream || stream == CU_STREAM_PER_THREAD))
-    INGOT_CUDA_TRY(model, error, cuStreamWaitEvent, stream, context->done, 0);
+  if (*capturing)
+    return INGOT_OK;
+  unsigned long long id = 0;
+  INGOT_CUDA_TRY(model, error, cuStreamGetId, stream, &id);
+  if (id != context->last_stream)
+    INGOT_TRY(switch_stream(context, stream, error));
+  context->last_stream = id;
   return INGOT_OK;
 }
 
@@ -162,7 +182,9 @@ static ingot_status end_work(CudaContext *context, CUstream stream, bool capturi
     return status;
   const IngotCudaModel *model = model_of(context);
   const CUresult result = model->driver.cuEventRecord(context->done, stream);
-  context->last_stream = stream;
+  // Work that `done` does not cover could never be waited for later.
+  if (result != CUDA_SUCCESS)
+    model->driver.cuStreamSynchronize(stream);
   INGOT_TRY(status);
   return ingot_cuda_check(model, result, "cuEventRecord", error);
 }
@@ -244,16 +266,36 @@ static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream st
   return end_work(context, stream, capturing, status, call->error);
 }
 
+/// NCCL pairs the ranks' collectives by their order alone. If one rank left a call out, its next
+/// would silently be summed with the others' last.
+static ingot_status run_in_step(CudaContext *context, IngotCall *call, CUstream stream) {
+  const ingot_model *model = context->common.model;
+  const ingot_status status = queue_run(context, call, stream);
+  if (status != INGOT_OK && status != INGOT_INVALID_ARGUMENT)
+    model->mesh->broken = true;
+  INGOT_TRY(status);
+  if (call->entry->control || ingot_take_fault(model, context->fault, call->error) == INGOT_OK)
+    return INGOT_OK;
+  ingot_append(call->error, " (in this call or an earlier one)");
+  return INGOT_FAULT;
+}
+
+static ingot_status run_alone(CudaContext *context, IngotCall *call, CUstream stream) {
+  if (ingot_take_fault(context->common.model, context->fault, call->error) == INGOT_OK)
+    return queue_run(context, call, stream);
+  if (!call->workspace)
+    ingot_append(call->error, " (in an earlier call; this one was not run)");
+  return INGOT_FAULT;
+}
+
 static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {
   CudaContext *context = (CudaContext *)common;
-  if (ingot_take_fault(common->model, context->fault, call->error) != INGOT_OK) {
-    if (!call->workspace)
-      ingot_append(call->error, " (in an earlier call; this one was not run)");
-    return INGOT_FAULT;
-  }
+  const IngotMesh *mesh = common->model->mesh;
   IngotCudaScope scope;
   INGOT_TRY(ingot_cuda_enter(model_of(context), &scope, call->error));
-  return ingot_cuda_leave(model_of(context), &scope, queue_run(context, call, stream));
+  const ingot_status status = mesh && mesh->size > 1 ? run_in_step(context, call, stream)
+                                                     : run_alone(context, call, stream);
+  return ingot_cuda_leave(model_of(context), &scope, status);
 }
 
 static ingot_status synchronize(ingot_context *common, ingot_error *error) {
@@ -274,6 +316,11 @@ static ingot_status queue_transfer(CudaContext *context, void *to, const void *f
   if (capturing && with_host)
     return ingot_fail(error, INGOT_INVALID_ARGUMENT,
                       "state cannot be copied to or from the host while the stream is capturing");
+  // A copy with pageable memory blocks, with no limit on the wait for a collective ahead of it.
+  if (with_host && model->common.mesh) {
+    INGOT_TRY(end_work(context, stream, false, INGOT_OK, error));
+    INGOT_TRY(await_work(context, error));
+  }
   const ingot_status status = copy_async(model, to, from, bytes, kind, stream, error);
   INGOT_TRY(end_work(context, stream, capturing, status, error));
   return with_host ? await_work(context, error) : INGOT_OK;
@@ -288,8 +335,7 @@ static ingot_status transfer(ingot_context *common, void *to, const void *from, 
                           queue_transfer(context, to, from, bytes, kind, stream, error));
 }
 
-//===- Memory
-//----------------------------------------------------------------------------------===//
+//===- Memory --------------------------------------------------------------------------------===//
 
 static ingot_status allocate(ingot_model *common, size_t bytes, void **data, ingot_error *error) {
   const IngotCudaModel *model = (IngotCudaModel *)common;

@@ -1,5 +1,5 @@
 // The part of the CUDA driver's interface that the runtime uses, so that neither building ingot nor
-// running a library needs the toolkit. Names and layouts are those of cuda.h, for CUDA 12.8 on.
+// running a library needs the toolkit. Names and layouts are those of cuda.h, for CUDA 13.
 
 #ifndef INGOT_RUNTIME_CUDA_DRIVER_H
 #define INGOT_RUNTIME_CUDA_DRIVER_H
@@ -25,9 +25,24 @@ typedef struct CUgraphExec_st *CUgraphExec;
 enum {
   CUDA_SUCCESS = 0,
   CUDA_ERROR_OUT_OF_MEMORY = 2,
+  CUDA_ERROR_INVALID_IMAGE = 200,
+  CUDA_ERROR_INVALID_CONTEXT = 201,
+  CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+  CUDA_ERROR_CONTAINED = 226,
+  CUDA_ERROR_INVALID_HANDLE = 400,
+  CUDA_ERROR_NOT_FOUND = 500,
+  CUDA_ERROR_NOT_READY = 600,
+  CUDA_ERROR_ILLEGAL_ADDRESS = 700,
+  CUDA_ERROR_LAUNCH_TIMEOUT = 702,
+  CUDA_ERROR_ASSERT = 710,
+  CUDA_ERROR_HARDWARE_STACK_ERROR = 714,
+  CUDA_ERROR_LAUNCH_FAILED = 719,
+  CUDA_ERROR_MPS_CLIENT_TERMINATED = 810,
   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+  CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   CU_MEMHOSTALLOC_DEVICEMAP = 2,
   CU_MEMORYTYPE_DEVICE = 2,
@@ -56,8 +71,6 @@ enum {
   CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 = 9,
   CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 = 11,
 };
-
-#define CU_STREAM_PER_THREAD ((CUstream)0x2)
 
 typedef struct __attribute__((aligned(128))) {
   uint64_t opaque[16];
@@ -121,6 +134,7 @@ typedef struct {
 /// Each row has a function's name, the suffix of the version that is meant, and its parameters.
 #define INGOT_CUDA_FUNCTIONS(X)                                                                    \
   X(cuInit, , (unsigned))                                                                          \
+  X(cuDriverGetVersion, , (int *))                                                                 \
   X(cuGetErrorName, , (CUresult, const char **))                                                   \
   X(cuGetErrorString, , (CUresult, const char **))                                                 \
   X(cuDeviceGetCount, , (int *))                                                                   \
@@ -136,6 +150,7 @@ typedef struct {
   X(cuModuleLoadData, , (CUmodule *, const void *))                                                \
   X(cuModuleUnload, , (CUmodule))                                                                  \
   X(cuModuleGetFunction, , (CUfunction *, CUmodule, const char *))                                 \
+  X(cuFuncGetAttribute, , (int *, int, CUfunction))                                                \
   X(cuFuncSetAttribute, , (CUfunction, int, int))                                                  \
   X(cuMemAlloc, _v2, (void **, size_t))                                                            \
   X(cuMemFree, _v2, (CUdeviceptr))                                                                 \
@@ -148,6 +163,7 @@ typedef struct {
   X(cuMemsetD8Async, , (CUdeviceptr, unsigned char, size_t, CUstream))                             \
   X(cuStreamCreate, , (CUstream *, unsigned))                                                      \
   X(cuStreamDestroy, _v2, (CUstream))                                                              \
+  X(cuStreamGetId, , (CUstream, unsigned long long *))                                             \
   X(cuStreamSynchronize, , (CUstream))                                                             \
   X(cuStreamWaitEvent, , (CUstream, CUevent, unsigned))                                            \
   X(cuStreamIsCapturing, , (CUstream, int *))                                                      \
@@ -167,6 +183,7 @@ typedef struct {
     (CUtensorMap *, int, uint32_t, CUdeviceptr, const uint64_t *, const uint64_t *, const int *,   \
      const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))                       \
   X(cuLaunchKernelEx, , (const CUlaunchConfig *, CUfunction, void **, void **))                    \
+  X(cuLaunchHostFunc, , (CUstream, void (*)(void *), void *))                                      \
   X(cuGraphCreate, , (CUgraph *, unsigned))                                                        \
   X(cuGraphDestroy, , (CUgraph))                                                                   \
   X(cuGraphAddKernelNode, _v2,                                                                     \

@@ -17,38 +17,49 @@ ingot_status ingot_cuda_load_op_kernels(IngotCudaModel *model, ingot_error *erro
   if (!model->op_modules)
     return ingot_out_of_host_memory(error);
   CUmodule *next = model->op_modules;
-  for (size_t i = 0; i < count; ++i) {
-    if (strcmp(ingot_op_kernels[2 * i], model->common.variant->target) != 0)
-      continue;
-    CUmodule module = NULL;
-    INGOT_CUDA_TRY(model, error, cuModuleLoadData, &module, ingot_op_kernels[(2 * i) + 1]);
-    *next++ = module;
-  }
+  for (size_t i = 0; i < count; ++i)
+    if (strcmp(ingot_op_kernels[2 * i], model->common.variant->target) == 0)
+      INGOT_TRY(ingot_cuda_load_module(model, ingot_op_kernels[(2 * i) + 1], next++, error));
   return INGOT_OK;
 }
 
 void ingot_cuda_unload_op_kernels(IngotCudaModel *model) {
   for (CUmodule *module = model->op_modules; module && *module; ++module)
     model->driver.cuModuleUnload(*module);
-  free((void *)model->op_modules);
+}
+
+static ingot_status find_kernel(const IngotCudaModel *model, const char *kernel,
+                                CUfunction *function, ingot_error *error) {
+  for (const CUmodule *module = model->op_modules; *module; ++module) {
+    const CUresult result = model->driver.cuModuleGetFunction(function, *module, kernel);
+    if (result != CUDA_ERROR_NOT_FOUND)
+      return ingot_cuda_check(model, result, "cuModuleGetFunction", error);
+  }
+  return ingot_fail(error, INGOT_NOT_FOUND,
+                    "none of the \"kernels\" defines an extern \"C\" kernel '%s'", kernel);
+}
+
+/// The limit belongs to the function, which all contexts share, so it is always set to the most.
+static ingot_status allow_shared_memory(const IngotCudaModel *model, CUfunction function,
+                                        ingot_error *error) {
+  int declared = 0;
+  INGOT_CUDA_TRY(model, error, cuFuncGetAttribute, &declared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                 function);
+  INGOT_CUDA_TRY(model, error, cuFuncSetAttribute, function,
+                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 model->max_shared_bytes - declared);
+  return INGOT_OK;
 }
 
 static ingot_status launch(const ingot_op_call *call, const char *kernel, ingot_op_grid grid,
                            void **parameters) {
   const IngotCudaModel *model = (const IngotCudaModel *)((const IngotExternalCall *)call)->model;
   CUfunction function = NULL;
-  const CUmodule *module = model->op_modules;
-  while (*module && model->driver.cuModuleGetFunction(&function, *module, kernel) != CUDA_SUCCESS)
-    ++module;
-  if (!*module)
-    return ingot_fail(call->error, INGOT_NOT_FOUND,
-                      "none of the \"kernels\" defines an extern \"C\" kernel '%s'", kernel);
+  INGOT_TRY(find_kernel(model, kernel, &function, call->error));
   if (grid.blocks[0] == 0 || grid.blocks[1] == 0 || grid.blocks[2] == 0)
     return INGOT_OK;
-  enum { SHARED_BYTES_BY_DEFAULT = 48 << 10 };
-  if (grid.shared_bytes > SHARED_BYTES_BY_DEFAULT)
-    INGOT_CUDA_TRY(model, call->error, cuFuncSetAttribute, function,
-                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)grid.shared_bytes);
+  if (grid.shared_bytes > 0)
+    INGOT_TRY(allow_shared_memory(model, function, call->error));
   const CUlaunchConfig config = {grid.blocks[0],
                                  grid.blocks[1],
                                  grid.blocks[2],
@@ -85,10 +96,11 @@ static ingot_status capture(const IngotCudaModel *model, const IngotCudaRecordin
   const ingot_status status = ingot_cuda_launch_steps(model, recording, overlap, stream, error);
   const CUresult result = model->driver.cuStreamEndCapture(stream, graph);
   INGOT_TRY(status);
-  if (ingot_cuda_check(model, result, "capturing a graph", error) == INGOT_OK)
-    return INGOT_OK;
-  ingot_append(error, "; a custom operator may only queue work on the stream that it is given");
-  return INGOT_DEVICE_ERROR;
+  const ingot_status ended = ingot_cuda_check(model, result, "capturing a graph", error);
+  if (ended == INGOT_DEVICE_ERROR)
+    ingot_append(error, "; a custom operator may only queue work on the stream that it is given, "
+                        "and no thread may synchronize the whole device meanwhile");
+  return ended;
 }
 
 ingot_status ingot_cuda_capture_graph(const IngotCudaModel *model,

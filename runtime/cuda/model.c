@@ -9,17 +9,32 @@
 #include <stdlib.h>
 #include <string.h>
 
+/// What loads the cubins of NVRTC 13.
+#define NEEDED_DRIVER "version 580 or later, for CUDA 13"
+enum { NEEDED_CUDA_VERSION = 13000 };
+
+/// Whether the driver will return this error from every call until the process ends.
+static bool is_sticky(CUresult result) {
+  return result == CUDA_ERROR_CONTAINED || result == CUDA_ERROR_ILLEGAL_ADDRESS ||
+         result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED) ||
+         result == CUDA_ERROR_MPS_CLIENT_TERMINATED;
+}
+
 ingot_status ingot_cuda_check(const IngotCudaModel *model, CUresult result, const char *action,
                               ingot_error *error) {
   if (result == CUDA_SUCCESS)
     return INGOT_OK;
+  const ingot_status status =
+      result == CUDA_ERROR_OUT_OF_MEMORY ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR;
   const char *name = NULL;
   const char *text = NULL;
-  model->driver.cuGetErrorName(result, &name);
-  model->driver.cuGetErrorString(result, &text);
-  return ingot_fail(
-      error, result == CUDA_ERROR_OUT_OF_MEMORY ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR,
-      "%s failed: %s (%s)", action, text ? text : "unknown error", name ? name : "no name");
+  if (model->driver.cuGetErrorName(result, &name) || model->driver.cuGetErrorString(result, &text))
+    return ingot_fail(error, status, "%s failed with CUDA error %d", action, result);
+  return ingot_fail(error, status, "%s failed: %s (%s)%s", action, text, name,
+                    is_sticky(result) ? "; any earlier kernel of the process may be the cause, and "
+                                        "the process must restart to use this GPU again"
+                                      : "");
 }
 
 ingot_status ingot_cuda_enter(const IngotCudaModel *model, IngotCudaScope *scope,
@@ -63,7 +78,8 @@ static ingot_status open_driver(IngotCudaModel *model, ingot_error *error) {
   for (size_t i = 0; i < sizeof rows / sizeof *rows; ++i) {
     void *function = dlsym(model->library, rows[i].symbol);
     if (!function)
-      return ingot_fail(error, INGOT_UNAVAILABLE, "the NVIDIA driver is too old: it lacks %s",
+      return ingot_fail(error, INGOT_UNAVAILABLE,
+                        "the NVIDIA driver is too old: it lacks %s; install " NEEDED_DRIVER,
                         rows[i].symbol);
     memcpy((char *)&model->driver + rows[i].offset, (const void *)&function, sizeof function);
   }
@@ -116,26 +132,38 @@ static ingot_status open_device(IngotCudaModel *model, ingot_error *error) {
   INGOT_TRY(choose_variant(model, error));
   INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &model->processors,
                  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->device);
+  INGOT_CUDA_TRY(model, error, cuDeviceGetAttribute, &model->max_shared_bytes,
+                 CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, model->device);
   CUcontext context = NULL;
   INGOT_CUDA_TRY(model, error, cuDevicePrimaryCtxRetain, &context, model->device);
   model->context = context;
   return INGOT_OK;
 }
 
+ingot_status ingot_cuda_load_module(const IngotCudaModel *model, const void *cubin,
+                                    CUmodule *module, ingot_error *error) {
+  const CUresult result = model->driver.cuModuleLoadData(module, cubin);
+  if (result == CUDA_SUCCESS)
+    return INGOT_OK;
+  *module = NULL;
+  const ingot_status status = ingot_cuda_check(model, result, "loading a kernel", error);
+  int version = 0;
+  if (model->driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < NEEDED_CUDA_VERSION) {
+    ingot_append(error, "; the NVIDIA driver is for CUDA %d.%d, so install " NEEDED_DRIVER,
+                 version / 1000, version % 1000 / 10);
+    return INGOT_UNAVAILABLE;
+  }
+  const bool refused = result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU;
+  return refused ? INGOT_UNAVAILABLE : status;
+}
+
 static ingot_status load_function(IngotCudaModel *model, size_t index, const void *cubin,
                                   ingot_error *error) {
   const IngotCudaFunction *function = &ingot_cuda_functions[index];
   IngotCudaLoadedFunction *loaded = &model->functions[index];
-  CUmodule module = NULL;
-  const CUresult result = model->driver.cuModuleLoadData(&module, cubin);
-  if (ingot_cuda_check(model, result, "loading a kernel", error)) {
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-      return INGOT_OUT_OF_MEMORY;
-    ingot_append(error, "; the driver may be older than the NVRTC that compiled this library");
-    return INGOT_UNAVAILABLE;
-  }
-  loaded->module = module;
-  INGOT_CUDA_TRY(model, error, cuModuleGetFunction, &loaded->function, module, function->symbol);
+  INGOT_TRY(ingot_cuda_load_module(model, cubin, &loaded->module, error));
+  INGOT_CUDA_TRY(model, error, cuModuleGetFunction, &loaded->function, loaded->module,
+                 function->symbol);
   if (function->max_shared_bytes > 0)
     INGOT_CUDA_TRY(model, error, cuFuncSetAttribute, loaded->function,
                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function->max_shared_bytes);
@@ -198,6 +226,7 @@ void ingot_cuda_unload(ingot_model *common) {
   if (model->lazy)
     ingot_cuda_tuner->close(model);
   free(model->functions);
+  free((void *)model->op_modules);
   if (model->context)
     model->driver.cuDevicePrimaryCtxRelease(model->device);
   if (model->library)

@@ -19,7 +19,8 @@ typedef struct {
   CUcontext context; ///< The device's primary context, which other CUDA code in the process shares.
   char device_name[256];
   int processors;
-  bool can_overlap; ///< The kernels were compiled for programmatic dependent launch.
+  int max_shared_bytes; ///< Of a block
+  bool can_overlap;     ///< The kernels were compiled for programmatic dependent launch.
   IngotCudaLoadedFunction *functions; ///< Those of other variants stay NULL.
   CUmodule *op_modules;               ///< The kernels of custom operators, and then NULL.
   struct IngotLazy *lazy;             ///< The tuner's.
@@ -28,6 +29,9 @@ typedef struct {
 ingot_status ingot_cuda_load(ingot_model *common, ingot_error *error);
 void ingot_cuda_unload(ingot_model *common);
 
+/// Returns INGOT_UNAVAILABLE if this driver or GPU cannot take the cubin.
+ingot_status ingot_cuda_load_module(const IngotCudaModel *model, const void *cubin,
+                                    CUmodule *module, ingot_error *error);
 ingot_status ingot_cuda_load_function(IngotCudaModel *model, size_t index, const void *cubin,
                                       ingot_error *error);
 void ingot_cuda_unload_function(IngotCudaModel *model, size_t index);

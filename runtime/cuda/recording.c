@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/// The driver would take 2^32, but kernels compute coordinates, some past the end, in 32 bits.
+enum { MAX_MAP_SIZE = 1 << 30 };
+
 /// The `queue` of a call.
 typedef struct {
   IngotCudaRecording *recording;
@@ -98,8 +101,19 @@ void ingot_cuda_pass_map(IngotCall *call, const IngotCudaMapFormat *format, cons
   va_list list;
   va_start(list, address);
   for (size_t i = 0; i < numbers; ++i)
-    (word++)->number = va_arg(list, int64_t);
+    word[i].number = va_arg(list, int64_t);
   va_end(list);
+
+  Recorder *recorder = call->queue;
+  const IngotCudaRecording *recording = recorder->recording;
+  const int function = recording->steps[recording->num_steps - 1].kernel->function;
+  for (uint32_t axis = 0; axis < format->rank; ++axis)
+    if (word[axis].number > MAX_MAP_SIZE)
+      recorder->status =
+          ingot_fail(call->error, INGOT_INVALID_ARGUMENT,
+                     "the inputs are too large: kernel %s would get an axis of "
+                     "%" PRIu64 " elements, and takes at most %d",
+                     ingot_cuda_functions[function].symbol, word[axis].number, MAX_MAP_SIZE);
 }
 
 void ingot_cuda_pass(IngotCall *call, int num_buffers, int num_sizes, ...) {

@@ -59,19 +59,18 @@ static CUresult copy_chunks(Worker *worker, CUstream stream) {
 static void *work(void *argument) {
   Worker *worker = argument;
   const IngotCudaModel *model = worker->upload->model;
-  CUcontext popped = NULL;
   CUstream stream = NULL;
-  int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  worker->result = model->driver.cuCtxPushCurrent(model->context);
-  if (worker->result != CUDA_SUCCESS)
+  IngotCudaScope scope;
+  if (ingot_cuda_enter(model, &scope, NULL) != INGOT_OK) {
+    worker->result = CUDA_ERROR_INVALID_CONTEXT;
     return NULL;
-  model->driver.cuThreadExchangeStreamCaptureMode(&mode);
+  }
   worker->result = model->driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
   if (worker->result == CUDA_SUCCESS) {
     worker->result = copy_chunks(worker, stream);
     model->driver.cuStreamDestroy(stream);
   }
-  model->driver.cuCtxPopCurrent(&popped);
+  ingot_cuda_leave(model, &scope, INGOT_OK);
   return NULL;
 }
 

@@ -2,8 +2,6 @@
 
 #include "core/ranges.h"
 
-#include <dlfcn.h>
-
 /// The time from the first to the second is what an event itself takes.
 enum { IDLE, START, STOP, EVENTS };
 
@@ -12,7 +10,6 @@ typedef struct {
   CUstream stream;
   ingot_error *error;
   CUevent events[EVENTS];
-  CUresult (*launch_host_function)(CUstream, void (*)(void *), void *);
   atomic_bool queued;
 } Timer;
 
@@ -26,10 +23,7 @@ static void hold(void *queued) {
 
 static ingot_status queue_timed(Timer *timer, const IngotCudaRecording *steps) {
   const IngotCudaModel *model = timer->model;
-  if (timer->launch_host_function)
-    INGOT_TRY(ingot_cuda_check(model,
-                               timer->launch_host_function(timer->stream, hold, &timer->queued),
-                               "cuLaunchHostFunc", timer->error));
+  INGOT_CUDA_TRY(model, timer->error, cuLaunchHostFunc, timer->stream, hold, &timer->queued);
   INGOT_CUDA_TRY(model, timer->error, cuEventRecord, timer->events[IDLE], timer->stream);
   INGOT_CUDA_TRY(model, timer->error, cuEventRecord, timer->events[START], timer->stream);
   INGOT_TRY(ingot_cuda_launch_steps(model, steps, false, timer->stream, timer->error));
@@ -63,8 +57,7 @@ static ingot_status time_steps(Timer *timer, const IngotCudaRecording *steps, do
 ingot_status ingot_cuda_launch_watched(const ingot_context *context, const IngotCall *call,
                                        const IngotCudaRecording *recording, CUstream stream) {
   const IngotCudaModel *model = (const IngotCudaModel *)context->model;
-  Timer timer = {model, stream, call->error,
-                 .launch_host_function = dlsym(model->library, "cuLaunchHostFunc")};
+  Timer timer = {.model = model, .stream = stream, .error = call->error};
   const char *module = NULL;
   ingot_status status = INGOT_OK;
   for (size_t index = 0; index < recording->num_steps && status == INGOT_OK; ++index) {

@@ -1,5 +1,8 @@
+#define _GNU_SOURCE // For mkostemp and secure_getenv
+
 #include "lazy/cache.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -30,7 +33,7 @@ static bool path_of(IngotDigest key, const char *suffix, char path[PATH_MAX]) {
     const char *variable, *folder;
   } places[] = {{"INGOT_CACHE", ""}, {"XDG_CACHE_HOME", "/ingot"}, {"HOME", "/.cache/ingot"}};
   for (size_t i = 0; i < sizeof places / sizeof *places; ++i) {
-    const char *root = getenv(places[i].variable);
+    const char *root = secure_getenv(places[i].variable);
     if (!root || !*root)
       continue;
     return strcmp(root, "0") != 0 &&
@@ -80,7 +83,7 @@ void ingot_cache_store(IngotDigest key, const void *value, size_t size) {
   if (!path_of(key, "", path) || !path_of(key, ".XXXXXX", temporary))
     return;
   make_folders(path);
-  const int file = mkstemp(temporary);
+  const int file = mkostemp(temporary, O_CLOEXEC);
   if (file < 0)
     return;
   const IngotDigest checksum = ingot_digest(key, value, size);

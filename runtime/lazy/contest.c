@@ -12,8 +12,7 @@ static const float final_milliseconds = 250;
 /// rest of the call would otherwise decide between schedules that hardly differ.
 static const float convincing = 0.7F;
 
-//===- Rehearsals
-//------------------------------------------------------------------------------===//
+//===- Rehearsals ----------------------------------------------------------------------------===//
 
 static int64_t padded(int64_t bytes) { return (bytes + INGOT_ALIGNMENT - 1) & -INGOT_ALIGNMENT; }
 
@@ -78,8 +77,7 @@ static ingot_status refresh_copies(const IngotRehearsal *rehearsal) {
   return INGOT_OK;
 }
 
-//===- Contests
-//--------------------------------------------------------------------------------===//
+//===- Contests ------------------------------------------------------------------------------===//
 
 typedef struct {
   int schedule;

@@ -55,13 +55,14 @@ static ingot_status open_tuner(IngotCudaModel *model, ingot_error *error) {
   return INGOT_OK;
 }
 
-//===- Verdicts in the cache
-//-------------------------------------------------------------------===//
+//===- Verdicts in the cache -----------------------------------------------------------------===//
 
 /// A verdict holds for the same candidates on the same model of GPU, at sizes within a factor of 2.
 static IngotDigest verdict_key(const IngotCudaModel *model, const IngotCall *call, size_t choice) {
   IngotDigest key = ingot_digest_text(ingot_lazy_digest_common(model), model->device_name);
   key = ingot_digest_text(key, ingot_cuda_choices[choice].problem);
+  for (int i = 0; i < ingot_cuda_choices[choice].num_schedules; ++i)
+    key = ingot_digest_text(key, ingot_cuda_choices[choice].schedules[i]);
   for (size_t i = 0; i < ingot_cuda_num_functions; ++i)
     if (ingot_cuda_functions[i].choice == (int)choice)
       key = ingot_digest_text(key, ingot_payload_image(i));
@@ -85,8 +86,7 @@ static void recall(IngotCudaModel *model, const IngotCall *call, size_t choice) 
   free(verdict);
 }
 
-//===- Settling
-//--------------------------------------------------------------------------------===//
+//===- Settling ------------------------------------------------------------------------------===//
 
 static bool is_ready(const IngotLazy *lazy, const IngotCudaRecording *recording) {
   for (size_t i = 0; i < recording->num_steps; ++i)
@@ -176,8 +176,7 @@ static ingot_status record(IngotCudaModel *model, IngotCall *call, IngotCudaVenu
   return status;
 }
 
-//===- The tuning file
-//-------------------------------------------------------------------------===//
+//===- The tuning file -----------------------------------------------------------------------===//
 
 typedef struct {
   char *text;

@@ -1,18 +1,23 @@
 // Collectives on GPUs. NCCL is opened at run time, and its calls are captured into graphs like any
 // other external call. Names and numbers are those of nccl.h, for NCCL 2.18 on.
 
+#define _GNU_SOURCE // For pthread_timedjoin_np and secure_getenv
+
 #include "cuda/model.h"
 #include "mesh/transport.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
+#include <time.h>
 
 typedef struct NcclComm *Comm;
 typedef struct {
   char bytes[128];
 } UniqueId;
 
-enum { NCCL_SUM = 0, NCCL_IN_PROGRESS = 7, CUDA_ERROR_NOT_READY = 600 };
+enum { NCCL_SUM = 0, NCCL_IN_PROGRESS = 7 };
 enum {
   NCCL_UINT8 = 1,
   NCCL_INT32 = 2,
@@ -54,14 +59,32 @@ typedef struct {
   IngotMesh common;
   Nccl nccl;
   Comm groups[1 + INGOT_MAX_MESH_AXES]; ///< All the ranks, and then those along each axis.
+  pthread_t aborting[1 + INGOT_MAX_MESH_AXES];
+  int num_aborting;
 } NcclMesh;
 
-static ingot_status check(const NcclMesh *mesh, int result, ingot_error *error) {
+/// After an error, all that can be done with a communicator is to abort it.
+static ingot_status check(NcclMesh *mesh, int result, ingot_error *error) {
   if (result == 0)
     return INGOT_OK;
+  mesh->common.broken = true;
   return ingot_fail(error, INGOT_DEVICE_ERROR,
                     "NCCL on rank %d reports: %s (NCCL_DEBUG=WARN says more)", mesh->common.rank,
                     mesh->nccl.GetErrorString(result));
+}
+
+static bool has_failed(int result) { return result != 0 && result != NCCL_IN_PROGRESS; }
+
+/// The final result of a call on `group`. If the caller's communicator is nonblocking, so are those
+/// split from it, and a call may return before it has queued its work.
+static int complete(const Nccl *nccl, Comm group, int result) {
+  while (result == NCCL_IN_PROGRESS) {
+    sched_yield();
+    const int asked = nccl->CommGetAsyncError(group, &result);
+    if (asked != 0)
+      return asked;
+  }
+  return result;
 }
 
 static int summed_type(DLDataType dtype) {
@@ -72,9 +95,8 @@ static int summed_type(DLDataType dtype) {
   return dtype.bits == 64 ? NCCL_INT64 : NCCL_INT32;
 }
 
-static int issue(const NcclMesh *mesh, IngotExchange x) {
+static int issue(const NcclMesh *mesh, Comm group, IngotExchange x) {
   const Nccl *nccl = &mesh->nccl;
-  Comm group = mesh->groups[ingot_library.mesh->num_axes > 1 ? 1 + x.axis : 0];
   const size_t bytes = x.count * (x.dtype.bits / 8);
   switch (x.kind) {
   case INGOT_ALL_REDUCE:
@@ -87,35 +109,44 @@ static int issue(const NcclMesh *mesh, IngotExchange x) {
   case INGOT_ALL_TO_ALL:
     break;
   }
-  const int64_t size = x.axis < 0 ? mesh->common.size : ingot_library.mesh->sizes[x.axis];
+  const int64_t size = ingot_mesh_ranks(&mesh->common, x.axis);
   int result = nccl->GroupStart();
-  for (int peer = 0; peer < size && result == 0; ++peer) {
+  if (result != 0)
+    return result;
+  for (int peer = 0; peer < size && !has_failed(result); ++peer) {
     result =
         nccl->Send((const char *)x.from + (peer * bytes), bytes, NCCL_UINT8, peer, group, x.stream);
-    if (result == 0)
+    if (!has_failed(result))
       result = nccl->Recv((char *)x.to + (peer * bytes), bytes, NCCL_UINT8, peer, group, x.stream);
   }
   const int ended = nccl->GroupEnd();
-  return result ? result : ended;
+  return has_failed(result) ? result : ended;
 }
 
 static ingot_status exchange(const ingot_model *common, IngotExchange x, ingot_error *error) {
   const IngotCudaModel *model = (const IngotCudaModel *)common;
-  const NcclMesh *mesh = (NcclMesh *)common->mesh;
+  NcclMesh *mesh = (NcclMesh *)common->mesh;
   INGOT_TRY(ingot_mesh_check(&mesh->common, error));
   if (x.count == 0)
     return INGOT_OK;
+  Comm group = mesh->groups[ingot_library.mesh->num_axes > 1 ? 1 + x.axis : 0];
   IngotCudaScope scope;
   INGOT_TRY(ingot_cuda_enter(model, &scope, error));
-  return ingot_cuda_leave(model, &scope, check(mesh, issue(mesh, x), error));
+  const int result = complete(&mesh->nccl, group, issue(mesh, group, x));
+  return ingot_cuda_leave(model, &scope, check(mesh, result, error));
 }
 
-/// Aborting ends the kernels that wait for a rank which will never come.
-static void release_groups(NcclMesh *mesh) {
+/// Ends the kernels that wait for a rank which will never come. ncclCommAbort does that at once,
+/// but returns only when every graph that holds the communicator is destroyed, so each call gets a
+/// thread. That thread runs NCCL's code alone, since it may outlast this library.
+static void abort_groups(NcclMesh *mesh) {
+  void *(*const start)(void *) = (void *)mesh->nccl.CommAbort;
   for (int i = INGOT_MAX_MESH_AXES; i >= 0; --i) {
-    if (mesh->groups[i])
-      (mesh->common.broken ? mesh->nccl.CommAbort : mesh->nccl.CommDestroy)(mesh->groups[i]);
-    mesh->groups[i] = NULL;
+    if (mesh->groups[i] &&
+        pthread_create(&mesh->aborting[mesh->num_aborting], NULL, start, mesh->groups[i]) == 0) {
+      ++mesh->num_aborting;
+      mesh->groups[i] = NULL;
+    }
   }
 }
 
@@ -128,28 +159,44 @@ static ingot_status await(const ingot_model *common, void *event, ingot_error *e
     status = ingot_mesh_pause(&mesh->common, &patience, error);
     for (int i = 0, result = 0; i <= INGOT_MAX_MESH_AXES && status == INGOT_OK; ++i)
       if (mesh->groups[i] && mesh->nccl.CommGetAsyncError(mesh->groups[i], &result) == 0 &&
-          result != NCCL_IN_PROGRESS)
+          has_failed(result))
         status = check(mesh, result, error);
   }
-  if (status != INGOT_OK) {
-    mesh->common.broken = true;
-    release_groups(mesh);
-  }
+  if (status != INGOT_OK)
+    abort_groups(mesh);
   return status;
+}
+
+/// An abort may also wait for other ranks, so it is given only so long.
+static void finish_aborting(NcclMesh *mesh) {
+  enum { SECONDS = 10 };
+  struct timespec limit;
+  clock_gettime(CLOCK_REALTIME, &limit);
+  limit.tv_sec += SECONDS;
+  for (int i = 0; i < mesh->num_aborting; ++i)
+    if (pthread_timedjoin_np(mesh->aborting[i], NULL, &limit) != 0)
+      pthread_detach(mesh->aborting[i]);
 }
 
 static void close_mesh(ingot_model *common) {
   const IngotCudaModel *model = (const IngotCudaModel *)common;
+  NcclMesh *mesh = (NcclMesh *)common->mesh;
   IngotCudaScope scope;
-  if (model->context && ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
-    release_groups((NcclMesh *)common->mesh);
+  if (mesh->common.broken) {
+    abort_groups(mesh);
+    finish_aborting(mesh);
+  } else if (model->context && ingot_cuda_enter(model, &scope, NULL) == INGOT_OK) {
+    for (int i = INGOT_MAX_MESH_AXES; i >= 0; --i)
+      if (mesh->groups[i])
+        mesh->nccl.CommDestroy(mesh->groups[i]);
     ingot_cuda_leave(model, &scope, INGOT_OK);
   }
 }
 
 static ingot_status open_nccl(NcclMesh *mesh, ingot_error *error) {
-  const char *chosen = getenv("INGOT_NCCL");
-  void *library = dlopen(chosen ? chosen : "libnccl.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  const char *chosen = secure_getenv("INGOT_NCCL");
+  void *library =
+      dlopen(chosen && *chosen ? chosen : "libnccl.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (!library)
     return ingot_fail(error, INGOT_UNAVAILABLE,
                       "this library is sharded and needs NCCL (%s); install it, or set INGOT_NCCL "
@@ -189,21 +236,33 @@ static ingot_status create_world(NcclMesh *mesh, IngotLaunch launch, ingot_error
     INGOT_TRY(check(mesh, mesh->nccl.GetUniqueId(&id), error));
   if (shared)
     INGOT_TRY(ingot_mpi_share(&mesh->common, &id, sizeof id, error));
-  return check(mesh, mesh->nccl.CommInitRank(mesh->groups, launch.size, id, launch.rank), error);
+  // NCCL_COMM_BLOCKING=0 makes even this communicator nonblocking.
+  const int result = mesh->nccl.CommInitRank(mesh->groups, launch.size, id, launch.rank);
+  return check(
+      mesh, has_failed(result) ? result : complete(&mesh->nccl, mesh->groups[0], NCCL_IN_PROGRESS),
+      error);
+}
+
+/// A nonblocking split may even return success at first. It goes on until the parent is idle and
+/// the child exists, and then the child finishes starting.
+static ingot_status split(NcclMesh *mesh, Comm parent, int color, Comm *child, ingot_error *error) {
+  const Nccl *nccl = &mesh->nccl;
+  int result = nccl->CommSplit(parent, color, mesh->common.rank, child, NULL);
+  if (!has_failed(result))
+    do
+      result = complete(nccl, parent, NCCL_IN_PROGRESS);
+    while (result == 0 && !__atomic_load_n(child, __ATOMIC_ACQUIRE));
+  return check(mesh, result ? result : complete(nccl, *child, NCCL_IN_PROGRESS), error);
 }
 
 /// The model talks only on communicators of its own, which it is free to abort.
 static ingot_status make_groups(NcclMesh *mesh, Comm given, IngotLaunch launch,
                                 ingot_error *error) {
-  const int rank = mesh->common.rank;
-  INGOT_TRY(given ? check(mesh, mesh->nccl.CommSplit(given, 0, rank, mesh->groups, NULL), error)
-                  : create_world(mesh, launch, error));
+  INGOT_TRY(given ? split(mesh, given, 0, mesh->groups, error) : create_world(mesh, launch, error));
   const int axes = ingot_library.mesh->num_axes;
   for (int axis = 0; axis < axes && axes > 1; ++axis)
-    INGOT_TRY(check(mesh,
-                    mesh->nccl.CommSplit(mesh->groups[0], ingot_mesh_group(&mesh->common, axis),
-                                         rank, &mesh->groups[1 + axis], NULL),
-                    error));
+    INGOT_TRY(split(mesh, mesh->groups[0], ingot_mesh_group(&mesh->common, axis),
+                    &mesh->groups[1 + axis], error));
   return INGOT_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "mesh/transport.h"
 
 #include "core/external.h"
+#include "core/watch.h"
 
 #include <dlfcn.h>
 #include <sched.h>
@@ -30,9 +31,11 @@ IngotLaunch ingot_read_launch(void) {
   for (size_t i = 0; i < sizeof launchers / sizeof *launchers; ++i) {
     const int rank = number_in(launchers[i].rank, -1);
     const int size = number_in(launchers[i].size, 0);
+    // srun may speak PMI, but it gives a rank's place on its machine only under its own name.
+    const int local_rank = number_in(launchers[i].local_rank, number_in("SLURM_LOCALID", 0));
     if (rank >= 0 && rank < size)
-      return (IngotLaunch){rank, size, number_in(launchers[i].local_rank, 0),
-                           number_in(launchers[i].local_size, 1), launchers[i].speaks_mpi};
+      return (IngotLaunch){rank, size, local_rank, number_in(launchers[i].local_size, 1),
+                           launchers[i].speaks_mpi};
   }
   return (IngotLaunch){0, 1, 0, 1, false};
 }
@@ -67,6 +70,10 @@ ingot_status ingot_mesh_join(IngotMesh *mesh, int rank, int size, ingot_error *e
   return INGOT_OK;
 }
 
+int64_t ingot_mesh_ranks(const IngotMesh *mesh, int axis) {
+  return axis < 0 ? mesh->size : ingot_library.mesh->sizes[axis];
+}
+
 int ingot_mesh_group(const IngotMesh *mesh, int axis) {
   int64_t group = 0;
   for (int other = 0; other < ingot_library.mesh->num_axes; ++other)
@@ -76,9 +83,7 @@ int ingot_mesh_group(const IngotMesh *mesh, int axis) {
 }
 
 ingot_status ingot_mesh_pause(IngotMesh *mesh, IngotPatience *patience, ingot_error *error) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  const double seconds = (double)now.tv_sec + (1e-9 * (double)now.tv_nsec);
+  const double seconds = ingot_seconds();
   if (patience->start == 0)
     patience->start = seconds;
   const double waited = seconds - patience->start;
@@ -107,8 +112,7 @@ const char *ingot_resolve(void *library, const char *names, void *table) {
   return NULL;
 }
 
-//===- The functions that prim::Communicator calls
-//----------------------------------------------===//
+//===- The functions that prim::Communicator calls -------------------------------------------===//
 
 static ingot_status collective(const ingot_op_call *call, IngotCollective kind) {
   const IngotExternalCall *site = (const IngotExternalCall *)call;

@@ -19,6 +19,8 @@ IngotLaunch ingot_read_launch(void);
 ingot_status ingot_mesh_create(ingot_model *model, size_t bytes, ingot_error *error);
 /// Fails unless the mesh has `size` ranks.
 ingot_status ingot_mesh_join(IngotMesh *mesh, int rank, int size, ingot_error *error);
+/// How many ranks lie along `axis`, or in all if it is -1.
+int64_t ingot_mesh_ranks(const IngotMesh *mesh, int axis);
 /// Ranks that differ only along `axis` have the same.
 int ingot_mesh_group(const IngotMesh *mesh, int axis);
 

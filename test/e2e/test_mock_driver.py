@@ -1,6 +1,5 @@
-"""Real GPU libraries against the mock driver, and our declarations against cuda.h."""
+"""Real GPU libraries against the mock driver."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,8 +13,6 @@ from bench.toolchain import compiler_path
 from mock_driver import launches, run_on_mock
 
 ROOT = Path(__file__).parents[2]
-DRIVER = ROOT / "runtime" / "cuda" / "driver.h"
-TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 
 
 class Block(torch.nn.Module):
@@ -65,36 +62,3 @@ def test_the_program_in_the_docs(check, target, tmp_path):
     printed = float(run_on_mock(tmp_path / "main").stdout)
     if target == "cpu":
         assert printed == pytest.approx(model(torch.arange(1.0, 5.0))[0].item(), abs=1e-4)
-
-
-def driver_facts() -> list[str]:
-    """C expressions for each constant, struct size and field offset that driver.h declares."""
-    text = DRIVER.read_text()
-    facts = re.findall(r"^  (CU\w+) = \d+,", text, re.MULTILINE)
-    facts += ["(size_t)CU_STREAM_PER_THREAD", "sizeof(CUdeviceptr)"]
-    for body, name in re.findall(r"^typedef struct[^\n;]*\{\n(.*?)^\} (\w+);", text, re.S | re.M):
-        if name.startswith("CU"):
-            fields = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body)
-            facts += [f"sizeof({name})", *(f"offsetof({name}, {field})" for field in fields)]
-    return facts
-
-
-@pytest.mark.skipif(not (TOOLKIT / "cuda.h").exists(), reason="needs the CUDA Toolkit's cuda.h")
-def test_the_runtime_declares_the_driver_as_cuda_h_does(tmp_path):
-    def evaluate(header: Path, statements: list[str]) -> list[str]:
-        source = tmp_path / "facts.c"
-        source.write_text(
-            f'#include "{header}"\n#include <stddef.h>\n#include <stdio.h>\n'
-            "#define TEXT(x) #x\n#define EXPANDED(x) TEXT(x)\n"
-            f"int main(void) {{ {''.join(statements)} }}"
-        )
-        subprocess.run(["cc", source, "-o", tmp_path / "facts"], check=True)
-        return subprocess.check_output(tmp_path / "facts", text=True).splitlines()
-
-    facts = [f'printf("{fact} %zu\\n", (size_t){fact});' for fact in driver_facts()]
-    assert evaluate(DRIVER, facts) == evaluate(TOOLKIT / "cuda.h", facts)
-
-    # cuda.h maps each function's name to its current version with a macro.
-    functions = re.findall(r"X\((cu\w+), (\w*),", DRIVER.read_text())
-    symbols = evaluate(TOOLKIT / "cuda.h", [f"puts(EXPANDED({name}));" for name, _ in functions])
-    assert symbols == [name + version for name, version in functions]

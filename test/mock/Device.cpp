@@ -1,29 +1,34 @@
-// The mock's controls, and its device, context, streams and events.
+// The mock's controls, and its devices and contexts.
 
 #include "State.h"
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <numeric>
 #include <utility>
 
 using namespace mock;
 
 namespace {
 
-struct Event : Object {
-  bool timed = false;
-  std::optional<double> microseconds;
-};
+std::array<char, kMaxDevices> primaries;
+CUcontext primaryContext(int device) { return reinterpret_cast<CUcontext>(&primaries.at(device)); }
 
-char primary;
-CUcontext primaryContext() { return reinterpret_cast<CUcontext>(&primary); }
-
-thread_local int contextDepth = 0;
+/// The devices of the thread's stack of contexts. It has no destructor, since a program may call
+/// the driver from one of its own.
+thread_local std::array<int, 16> contexts;
+thread_local size_t contextDepth = 0;
 thread_local int captureMode = 0;
 
 long liveObjects(const State &state) {
-  return std::ssize(state.objects) + std::ssize(state.allocations) + state.contextHolds;
+  return std::ssize(state.objects) + std::ssize(state.allocations) +
+         std::reduce(state.contextHolds.begin(), state.contextHolds.end());
+}
+
+bool isDevice(int device) {
+  return state().initialized && device >= 0 && device < state().settings.devices;
 }
 
 } // namespace
@@ -60,22 +65,53 @@ void trace(const std::string &line) {
     state().trace += line + "\n";
 }
 
-bool hasContext() { return contextDepth > 0 && state().contextHolds > 0; }
-bool shouldFail() { return state().settings.failAfter >= 0 && state().settings.failAfter-- == 0; }
+bool awaitOthers(const std::function<bool()> &condition) {
+  return state().changed.wait_for(state().mutex, std::chrono::seconds(20), condition);
+}
+
+int currentDevice() {
+  const int device = contextDepth > 0 ? contexts.at(contextDepth - 1) : -1;
+  return device >= 0 && state().contextHolds.at(device) > 0 ? device : -1;
+}
+
+CUresult injectedError() {
+  if (const CUresult error = state().settings.stickyError) {
+    finishAll();
+    return error;
+  }
+  const bool fails = state().failAfter >= 0 && state().failAfter-- == 0;
+  return fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
 
 bool disturbsCapture() {
   return state().captures > 0 && captureMode != CU_STREAM_CAPTURE_MODE_RELAXED;
 }
 
-bool isStream(CUstream stream) {
-  return !stream || stream == CU_STREAM_PER_THREAD || find<Stream>(stream);
+unsigned maxSharedBytes() {
+  const int arch = (10 * state().settings.major) + state().settings.minor;
+  if (arch == 80 || arch == 87)
+    return 163 << 10;
+  return arch >= 90 && arch < 120 ? 227 << 10 : 99 << 10;
 }
-
-bool isCapturing(CUstream stream) { return find<Stream>(stream) && find<Stream>(stream)->capture; }
 
 } // namespace mock
 
 MockSettings *mockSettings() { return &state().settings; }
+
+long mockFailAfter(long calls) {
+  const std::lock_guard lock(state().mutex);
+  return std::exchange(state().failAfter, calls);
+}
+
+void mockShutDown() {
+  const std::lock_guard lock(state().mutex);
+  finishAll();
+  state().shutDown = true;
+  state().contextHolds = {};
+  state().functions.clear();
+  state().objects.clear();
+  state().allocations.clear();
+}
 
 const char *mockTakeTrace() {
   const std::lock_guard lock(state().mutex);
@@ -99,12 +135,12 @@ long mockLiveObjects() {
   return liveObjects(state());
 }
 
-//===- The device and its context
-//--------------------------------------------------------------===//
+//===- The device and its context ------------------------------------------------------------===//
 
 CUresult cuInit(unsigned flags) {
-  ENTER_WITHOUT_CONTEXT();
+  const auto lock = enter(__func__);
   RULE(flags == 0, "flags must be 0");
+  state().shutDown = false;
   state().initialized = true;
   if (const char *arch = std::getenv("INGOT_MOCK_ARCH")) {
     state().settings.major = std::atoi(arch) / 10;
@@ -113,10 +149,15 @@ CUresult cuInit(unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int *version) {
+  *version = state().settings.version;
+  return CUDA_SUCCESS;
+}
+
 /// NVRTC calls this on any driver that it finds loaded, to share its cache.
 extern "C" CUresult cuGetExportTable(const void **table, const void *) {
   *table = nullptr;
-  return kNotFound;
+  return CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuGetErrorName(CUresult result, const char **name) {
@@ -132,14 +173,16 @@ CUresult cuGetErrorString(CUresult result, const char **text) {
 CUresult cuDeviceGetCount(int *count) {
   ENTER_WITHOUT_CONTEXT();
   RULE(state().initialized, "cuInit comes first");
-  *count = 1;
+  TRY(injectedError());
+  *count = state().settings.devices;
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   ENTER_WITHOUT_CONTEXT();
-  RULE(state().initialized && ordinal == 0, "there is no such device");
-  *device = 0;
+  RULE(isDevice(ordinal), "there is no such device");
+  TRY(injectedError());
+  *device = ordinal;
   return CUDA_SUCCESS;
 }
 
@@ -152,138 +195,56 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice) {
   ENTER_WITHOUT_CONTEXT();
   const std::map<int, int> known = {
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, maxSharedBytes()},
       {13, 1'980'000}, // The clock, in kHz
       {36, 2'619'000}, // The memory's
       {37, 5120},      // The bits of its bus
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, state().settings.major},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, state().settings.minor}};
   RULE(known.contains(attribute), "the mock does not know this attribute");
+  TRY(injectedError());
   *value = known.at(attribute);
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   ENTER_WITHOUT_CONTEXT();
-  if (shouldFail())
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  ++state().contextHolds;
-  *context = primaryContext();
+  RULE(isDevice(device), "there is no such device");
+  TRY(injectedError());
+  ++state().contextHolds.at(device);
+  *context = primaryContext(device);
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice) {
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
   ENTER_WITHOUT_CONTEXT();
-  RULE(state().contextHolds > 0, "the context is not retained");
-  --state().contextHolds;
+  RULE(isDevice(device) && state().contextHolds.at(device) > 0, "the context is not retained");
+  --state().contextHolds.at(device);
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
-  *context = contextDepth > 0 ? primaryContext() : nullptr;
+  ENTER_WITHOUT_CONTEXT();
+  *context = contextDepth > 0 ? primaryContext(contexts.at(contextDepth - 1)) : nullptr;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
   ENTER_WITHOUT_CONTEXT();
-  RULE(context == primaryContext() && state().contextHolds > 0, "that is no live context");
-  ++contextDepth;
+  const int device = context == primaryContext(1);
+  RULE(context == primaryContext(device) && state().contextHolds.at(device) > 0,
+       "that is no live context");
+  contexts.at(contextDepth++) = device;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context) {
-  ENTER();
-  --contextDepth;
-  *context = primaryContext();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSynchronize() {
-  ENTER();
-  RULE(state().captures == 0, "a stream is capturing");
-  return CUDA_SUCCESS;
-}
-
-//===- Streams and events
-//----------------------------------------------------------------------===//
-
-CUresult cuStreamCreate(CUstream *stream, unsigned) {
-  ENTER_TO_MAKE();
-  make<Stream>(stream);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy_v2(CUstream stream) {
-  ENTER();
-  RULE(find<Stream>(stream), "that is no live stream");
-  state().objects.erase(stream);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamSynchronize(CUstream stream) {
-  ENTER();
-  RULE(isStream(stream) && !isCapturing(stream), "the stream is dead or capturing");
-  RULE(!disturbsCapture(), "this invalidates a capture");
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  ENTER();
-  RULE(isStream(stream) && find<Event>(event), "the stream or the event is dead");
-  RULE(!isCapturing(stream), "a capture cannot wait for an event from outside it");
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, int *status) {
-  ENTER();
-  RULE(isStream(stream), "that is no live stream");
-  *status = isCapturing(stream) ? 1 : 0;
+  ENTER_RELIABLY();
+  *context = primaryContext(contexts.at(--contextDepth));
   return CUDA_SUCCESS;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
   std::swap(*mode, captureMode);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *event, unsigned flags) {
-  ENTER_TO_MAKE();
-  make<Event>(event).timed = !(flags & CU_EVENT_DISABLE_TIMING);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventDestroy_v2(CUevent event) {
-  ENTER();
-  RULE(find<Event>(event), "that is no live event");
-  state().objects.erase(event);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent event, CUstream stream) {
-  ENTER();
-  RULE(isStream(stream) && find<Event>(event), "the stream or the event is dead");
-  RULE(!isCapturing(stream), "an event recorded in a capture cannot be waited for outside it");
-  find<Event>(event)->microseconds = state().microseconds;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventQuery(CUevent event) {
-  ENTER();
-  RULE(find<Event>(event), "that is no live event");
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-  ENTER();
-  RULE(find<Event>(event), "that is no live event");
-  RULE(!disturbsCapture(), "this invalidates a capture");
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent stop) {
-  ENTER();
-  for (const Event *event : {find<Event>(start), find<Event>(stop)})
-    RULE(event && event->timed && event->microseconds, "an event is dead, untimed or unrecorded");
-  *milliseconds = static_cast<float>(
-      (*find<Event>(stop)->microseconds - *find<Event>(start)->microseconds) / 1000);
   return CUDA_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include "State.h"
 
 #include <algorithm>
+#include <utility>
 
 using namespace mock;
 
@@ -54,22 +55,23 @@ CUresult readCopy(const CUDA_MEMCPY3D &copy, CUcontext context, Work &work) {
 } // namespace
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
-  ENTER_TO_MAKE();
+  ENTER();
   RULE(flags == 0, "flags must be 0");
   make<Graph>(graph);
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  ENTER();
+  ENTER_RELIABLY();
   RULE(find<Graph>(graph), "that is no live graph");
   state().objects.erase(graph);
+  state().changed.notify_all();
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *,
                                  size_t numDependencies, const CUDA_KERNEL_NODE_PARAMS *launch) {
-  ENTER_TO_MAKE();
+  ENTER();
   Work work;
   const CUresult result = readLaunch(*launch, work);
   return result ? result : addNode(node, graph, numDependencies, work);
@@ -78,7 +80,7 @@ CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraph
 CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *,
                               size_t numDependencies, const CUDA_MEMCPY3D *copy,
                               CUcontext context) {
-  ENTER_TO_MAKE();
+  ENTER();
   Work work;
   const CUresult result = readCopy(*copy, context, work);
   return result ? result : addNode(node, graph, numDependencies, work);
@@ -102,7 +104,7 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, int attribute,
 
 CUresult cuGraphAddDependencies_v2(CUgraph handle, const CUgraphNode *from, const CUgraphNode *to,
                                    const CUgraphEdgeData *edges, size_t count) {
-  ENTER_TO_MAKE();
+  ENTER();
   auto *graph = find<Graph>(handle);
   for (size_t i = 0; i < count; ++i) {
     const auto first = indexOf(graph, from[i]);
@@ -125,7 +127,7 @@ CUresult cuGraphAddDependencies_v2(CUgraph handle, const CUgraphNode *from, cons
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph source, unsigned long long) {
-  ENTER_TO_MAKE();
+  ENTER();
   const auto *graph = find<Graph>(source);
   RULE(graph, "that is no live graph");
   RULE(graph->edges + 1 >= graph->nodes.size(), "some nodes are unordered, and would race");
@@ -136,9 +138,10 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph source, unsign
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  ENTER();
+  ENTER_RELIABLY();
   RULE(find<Executable>(executable), "that is no live executable graph");
   state().objects.erase(executable);
+  state().changed.notify_all();
   return CUDA_SUCCESS;
 }
 
@@ -164,8 +167,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
   RULE(executable, "that is no live executable graph");
   RULE(!isCapturing(stream), "a graph cannot be launched into a capture");
   for (const Work &work : executable->nodes)
-    if (const CUresult result = submit(work, stream))
-      return result;
+    TRY(submit(work, stream));
   return CUDA_SUCCESS;
 }
 
@@ -178,12 +180,14 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, int) {
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *handle) {
-  ENTER();
+  ENTER_RELIABLY();
   RULE(isCapturing(stream), "the stream is not capturing");
-  auto &graph = make<Graph>(handle);
-  graph.nodes = *find<Stream>(stream)->capture;
-  graph.edges = graph.nodes.size();
-  find<Stream>(stream)->capture.reset();
+  std::vector<Work> nodes = *std::exchange(streamOf(stream)->capture, std::nullopt);
   --state().captures;
+  *handle = nullptr;
+  TRY(injectedError());
+  auto &graph = make<Graph>(handle);
+  graph.nodes = std::move(nodes);
+  graph.edges = graph.nodes.size();
   return CUDA_SUCCESS;
 }

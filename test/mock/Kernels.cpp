@@ -11,8 +11,6 @@ using namespace mock;
 
 namespace {
 
-constexpr unsigned kMaxSharedBytes = 227 << 10;
-
 struct Module : Object {
   std::map<std::string, Function> functions;
   std::optional<Function> anyFunction; ///< Of a test's stand-in for a cubin
@@ -42,6 +40,10 @@ void readAttributes(const char *record, const char *end, Function &function) {
   }
 }
 
+int archOf(const char *image) {
+  return static_cast<int>(read<Elf64_Ehdr>(image).e_flags >> 8 & 0xff);
+}
+
 void readCubin(const char *image, Module &module) {
   const auto header = read<Elf64_Ehdr>(image);
   auto section = [&](size_t index) {
@@ -54,10 +56,11 @@ void readCubin(const char *image, Module &module) {
     if (const std::string prefix = ".nv.info."; name.starts_with(prefix))
       readAttributes(begin, begin + section(i).sh_size,
                      module.functions[name.substr(prefix.size())]);
-    // On sm_90 the section also counts the kilobyte that the system reserves.
+    // From sm_90 on, the section also counts the kilobyte that the system reserves.
+    const size_t reserved = archOf(image) >= 90 ? 1024 : 0;
     if (const std::string prefix = ".nv.shared."; name.starts_with(prefix))
       module.functions[name.substr(prefix.size())].staticSharedBytes =
-          std::max<size_t>(section(i).sh_size, 1024) - 1024;
+          std::max<size_t>(section(i).sh_size, reserved) - reserved;
   }
 }
 
@@ -78,13 +81,15 @@ size_t elementBytes(int type) {
   return type >= 0 && std::cmp_less(type, sizes.size()) ? sizes[type] : 0;
 }
 
-CUresult traceDescriptor(const Descriptor &map, const std::string &kernel, std::ostream &line) {
+CUresult traceDescriptor(const Descriptor &map, const std::string &kernel, const Stream &stream,
+                         std::ostream &line) {
   if (map.magic == 0) {
     line << "map[]";
     return CUDA_SUCCESS;
   }
   RULE(map.magic == Descriptor::kMagic, kernel + " takes a descriptor, but got something else");
   RULE(contentsOf(map.address, map.span), "a descriptor of " + kernel + " leaves its allocation");
+  TRY(useMemory(stream, map.address));
   line << "map[" << map.address;
   for (size_t axis = 0; axis < map.rank; ++axis)
     line << " " << map.sizes[axis] << ":" << map.strides[axis];
@@ -92,14 +97,17 @@ CUresult traceDescriptor(const Descriptor &map, const std::string &kernel, std::
   return CUDA_SUCCESS;
 }
 
-CUresult traceWord(const void *word, const std::string &kernel, std::ostream &line) {
+CUresult traceWord(const void *word, const std::string &kernel, const Stream &stream,
+                   std::ostream &line) {
   const auto value = reinterpret_cast<uintptr_t>(word);
   const auto host = state().allocations.find(static_cast<const char *>(word));
   RULE(value != Descriptor::kMagic, kernel + " got a descriptor where it takes 8 bytes");
   if (looksLikeDeviceAddress(value)) {
     RULE(contentsOf(word, 0), kernel + " got an address outside every live allocation");
+    TRY(useMemory(stream, word));
     line << word;
   } else if (host != state().allocations.end() && host->second.mapped) {
+    TRY(useMemory(stream, word));
     if (const int fault = std::exchange(state().settings.fault, 0))
       std::memcpy(host->second.contents, &fault, sizeof fault);
     line << "fault";
@@ -143,9 +151,12 @@ CUresult readLaunch(const CUDA_KERNEL_NODE_PARAMS &launch, Work &work) {
   return CUDA_SUCCESS;
 }
 
-CUresult runKernel(const Work &work) {
+CUresult runKernel(const Work &work, const Stream &stream) {
   RULE(state().functions.contains(work.function), "a kernel's module was unloaded");
-  const std::string &name = state().functions.at(work.function)->name;
+  Function &function = *state().functions.at(work.function);
+  const std::string &name = function.name;
+  RULE(function.device == stream.device, name + " is launched on another device's stream");
+  noteUse(stream, function.uses);
   RULE(work.cluster - 1 < 8 && work.grid[0] % work.cluster == 0,
        "the grid of " + name + " is not whole clusters of at most 8");
   RULE(state().settings.major >= 9 || (work.cluster == 1 && !work.overlaps),
@@ -159,10 +170,10 @@ CUresult runKernel(const Work &work) {
     line << " ";
     if (bytes.size() < 8)
       line << "number";
-    else if (const CUresult result =
-                 bytes.size() == 8 ? traceWord(read<void *>(bytes.data()), name, line)
-                                   : traceDescriptor(read<Descriptor>(bytes.data()), name, line))
-      return result;
+    else if (bytes.size() == 8)
+      TRY(traceWord(read<void *>(bytes.data()), name, stream, line));
+    else
+      TRY(traceDescriptor(read<Descriptor>(bytes.data()), name, stream, line));
   }
   trace(line.str());
   state().microseconds += work.grid[0] * work.block[0] / 32.0;
@@ -172,8 +183,10 @@ CUresult runKernel(const Work &work) {
 } // namespace mock
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *data) {
-  ENTER_TO_MAKE();
+  ENTER();
   const auto *image = static_cast<const char *>(data);
+  if (state().settings.version < MockSettings().version)
+    return CUDA_ERROR_INVALID_IMAGE;
   if (std::strncmp(image, "mock", 4) == 0) {
     Function &function = make<Module>(handle).anyFunction.emplace();
     std::istringstream sizes(image + 4);
@@ -182,15 +195,19 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *data) {
     return CUDA_SUCCESS;
   }
   if (std::strncmp(image, ELFMAG, SELFMAG) != 0 || read<Elf64_Ehdr>(image).e_machine != EM_CUDA)
-    return kInvalidImage;
+    return CUDA_ERROR_INVALID_IMAGE;
+  if (archOf(image) / 10 != state().settings.major || archOf(image) % 10 > state().settings.minor)
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
   readCubin(image, make<Module>(handle));
   return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  ENTER();
+  ENTER_RELIABLY();
   auto *module = find<Module>(handle);
-  RULE(module, "that is no live module");
+  RULE(module && module->device == currentDevice(), "that is no module of the current context");
+  for (auto &[name, function] : module->functions)
+    RULE(isFinished(function.uses), name + " may still be running");
   for (auto &[name, function] : module->functions)
     state().functions.erase(reinterpret_cast<CUfunction>(&function));
   state().objects.erase(handle);
@@ -204,11 +221,20 @@ CUresult cuModuleGetFunction(CUfunction *handle, CUmodule moduleHandle, const ch
   if (module->anyFunction)
     module->functions.emplace(name, *module->anyFunction);
   if (!module->functions.contains(name))
-    return kNotFound;
+    return CUDA_ERROR_NOT_FOUND;
   Function &function = module->functions.at(name);
   function.name = name;
+  function.device = module->device;
   *handle = reinterpret_cast<CUfunction>(&function);
   state().functions[*handle] = &function;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction handle) {
+  ENTER();
+  RULE(state().functions.contains(handle), "that is no live function");
+  RULE(attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, "the mock does not know this attribute");
+  *value = static_cast<int>(state().functions.at(handle)->staticSharedBytes);
   return CUDA_SUCCESS;
 }
 
@@ -218,7 +244,7 @@ CUresult cuFuncSetAttribute(CUfunction handle, int attribute, int value) {
   RULE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
        "the mock does not know this attribute");
   Function &function = *state().functions.at(handle);
-  RULE(value >= 0 && value + function.staticSharedBytes <= kMaxSharedBytes,
+  RULE(value >= 0 && value + function.staticSharedBytes <= maxSharedBytes(),
        function.name + " needs more shared memory than a block can have");
   function.maxDynamicSharedBytes = value;
   return CUDA_SUCCESS;
@@ -283,12 +309,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                           void **extra) {
   ENTER();
   Work work;
-  if (const CUresult result =
-          readLaunch({function, config->gridDimX, config->gridDimY, config->gridDimZ,
-                      config->blockDimX, config->blockDimY, config->blockDimZ,
-                      config->sharedMemBytes, parameters, extra, nullptr, nullptr},
-                     work))
-    return result;
+  TRY(readLaunch({function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                  config->blockDimY, config->blockDimZ, config->sharedMemBytes, parameters, extra,
+                  nullptr, nullptr},
+                 work));
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const CUlaunchAttribute &attribute = config->attrs[i];
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {

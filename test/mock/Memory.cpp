@@ -28,9 +28,22 @@ CUresult release(const void *address, bool onHost) {
   RULE(found != state().allocations.end() && found->second.onHost == onHost,
        "that is no live allocation");
   RULE(!disturbsCapture(), "this invalidates a capture");
+  RULE(isFinished(found->second.uses), "work that uses this memory may still be running");
   munmap(found->second.contents, found->second.bytes);
   state().allocations.erase(found);
   return CUDA_SUCCESS;
+}
+
+/// The allocation that begins last at or before an address, which must exist.
+Allocation &allocationAt(const void *address) {
+  return std::prev(state().allocations.upper_bound(static_cast<const char *>(address)))->second;
+}
+
+/// A copy with pageable memory may wait for all that is ahead of it.
+CUresult beginHostCopy(CUstream stream, const void *onDevice) {
+  RULE(!state().stalled, "this may wait for ever for a collective");
+  TRY(beginWork(*streamOf(stream)));
+  return useMemory(*streamOf(stream), onDevice);
 }
 
 bool isHostAddress(const void *address) {
@@ -56,26 +69,45 @@ char *contentsOf(const void *address, size_t bytes) {
   return allocation.contents + offset;
 }
 
+CUresult useMemory(const Stream &stream, const void *address) {
+  Allocation &allocation = allocationAt(address);
+  RULE(allocation.device == stream.device, "the memory is another device's");
+  RULE(noteUse(stream, allocation.uses) || allocation.filledByHost,
+       "two streams race for memory that the device writes");
+  return CUDA_SUCCESS;
+}
+
 CUresult submit(const Work &work, CUstream stream) {
-  RULE(isStream(stream), "that is no live stream");
+  RULE(streamOf(stream), "that is no live stream");
+  RULE(state().unqueuedCalls == 0, "this overtakes a call of NCCL's that is in progress");
   if (isCapturing(stream)) {
-    find<Stream>(stream)->capture->push_back(work);
+    streamOf(stream)->capture->push_back(work);
     return CUDA_SUCCESS;
   }
+  TRY(beginWork(*streamOf(stream)));
   if (work.function)
-    return runKernel(work);
+    return runKernel(work, *streamOf(stream));
   char *to = contentsOf(work.to, work.bytes);
   const char *from = contentsOf(work.from, work.bytes);
   RULE(to && from, "a copy leaves its allocations");
+  TRY(useMemory(*streamOf(stream), work.from));
+  TRY(useMemory(*streamOf(stream), work.to));
   std::memmove(to, from, work.bytes);
-  trace("copy " + std::to_string(work.bytes));
+  state().stalled |= work.communicator && state().settings.peerAbsent;
+  trace((work.communicator ? "collective " : "copy ") + std::to_string(work.bytes));
   return CUDA_SUCCESS;
 }
 
 } // namespace mock
 
+void mockExcuse(const void *allocation) {
+  const std::lock_guard lock(state().mutex);
+  if (allocation)
+    allocationAt(allocation).uses.clear();
+}
+
 CUresult cuMemAlloc_v2(void **address, size_t bytes) {
-  ENTER_TO_MAKE();
+  ENTER();
   RULE(bytes > 0, "the size must not be 0");
   RULE(!disturbsCapture(), "this invalidates a capture");
   static size_t used = 0;
@@ -91,12 +123,12 @@ CUresult cuMemAlloc_v2(void **address, size_t bytes) {
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  ENTER();
+  ENTER_RELIABLY();
   return release(address, false);
 }
 
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
-  ENTER_TO_MAKE();
+  ENTER();
   RULE(!disturbsCapture(), "this invalidates a capture");
   char *contents = mapZeros(bytes, PROT_READ | PROT_WRITE);
   if (!contents)
@@ -116,23 +148,28 @@ CUresult cuMemHostGetDevicePointer_v2(void **address, void *host, unsigned flags
 }
 
 CUresult cuMemFreeHost(void *address) {
-  ENTER();
+  ENTER_RELIABLY();
   return release(address, true);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   ENTER();
-  RULE(isStream(stream) && !isCapturing(stream), "the stream is dead or capturing");
+  RULE(streamOf(stream) && !isCapturing(stream), "the stream is dead or capturing");
   RULE(contentsOf(to, bytes) && isHostAddress(from), "the copy is not from host to device");
+  TRY(beginHostCopy(stream, to));
+  allocationAt(to).filledByHost = true;
   std::memcpy(contentsOf(to, bytes), from, bytes);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   ENTER();
-  RULE(isStream(stream) && !isCapturing(stream), "the stream is dead or capturing");
+  RULE(streamOf(stream) && !isCapturing(stream), "the stream is dead or capturing");
   RULE(contentsOf(from, bytes) && isHostAddress(to), "the copy is not from device to host");
-  std::memcpy(to, contentsOf(from, bytes), bytes);
+  TRY(beginHostCopy(stream, from));
+  whenFinished(*streamOf(stream), [to, copy = std::string(contentsOf(from, bytes), bytes)] {
+    std::memcpy(to, copy.data(), copy.size());
+  });
   return CUDA_SUCCESS;
 }
 
@@ -147,8 +184,12 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CU
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   ENTER();
-  RULE(isStream(stream), "that is no live stream");
+  RULE(streamOf(stream), "that is no live stream");
   RULE(contentsOf(to, bytes), "the range leaves its allocation");
+  if (!isCapturing(stream)) {
+    TRY(beginWork(*streamOf(stream)));
+    TRY(useMemory(*streamOf(stream), to));
+  }
   std::memset(contentsOf(to, bytes), value, bytes);
   return CUDA_SUCCESS;
 }

@@ -6,6 +6,8 @@
 #include "mock.h"
 
 #include <array>
+#include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,10 +17,24 @@
 
 namespace mock {
 
-enum : CUresult { kInvalidValue = 1, kInvalidImage = 200, kNotFound = 500, kUpdateFailure = 910 };
+enum : CUresult {
+  kInvalidValue = 1,
+  kDeinitialized = 4,
+  kCaptureImplicit = 906,
+  kUpdateFailure = 910
+};
+constexpr int kMaxDevices = 2;
+
+/// Work is numbered as it is queued. This has a number for each of some streams, by their IDs, and
+/// stands for their work up to there.
+using Clock = std::map<uint64_t, uint64_t>;
+
+/// The device of the thread's current context, or -1.
+int currentDevice();
 
 struct Object {
   virtual ~Object() = default;
+  int device = currentDevice();
 };
 
 struct Function {
@@ -27,9 +43,11 @@ struct Function {
   unsigned maxThreads = 1024;
   unsigned staticSharedBytes = 0;
   unsigned maxDynamicSharedBytes = 48 << 10;
+  int device = 0;
+  Clock uses;
 };
 
-/// A launch or a copy, with its own copy of all that it was given.
+/// A launch, a copy or a collective, with its own copy of all that it was given.
 struct Work {
   CUfunction function = nullptr; ///< Null for a copy
   std::array<unsigned, 3> grid{}, block{};
@@ -40,6 +58,7 @@ struct Work {
 
   CUdeviceptr to = nullptr, from = nullptr;
   size_t bytes = 0;
+  std::shared_ptr<void> communicator; ///< Makes a copy a collective.
 };
 
 struct Graph : Object {
@@ -49,6 +68,11 @@ struct Graph : Object {
 };
 
 struct Stream : Object {
+  Stream();
+
+  uint64_t id;
+  bool blocking = true; ///< It takes turns with the legacy stream.
+  Clock clock;          ///< What its next work comes after
   std::optional<std::vector<Work>> capture;
 };
 
@@ -58,6 +82,9 @@ struct Allocation {
   char *contents;
   bool onHost;
   bool mapped;
+  int device = currentDevice();
+  bool filledByHost = false; ///< As weights are, which any number of streams may read at once
+  Clock uses{};
 };
 
 struct State {
@@ -65,8 +92,12 @@ struct State {
 
   std::mutex mutex;
   MockSettings settings;
-  bool initialized = false;
-  int contextHolds = 0;
+  std::condition_variable_any changed; ///< A graph was destroyed, or a collective aborted.
+  long failAfter = -1;
+  bool initialized = false, shutDown = false;
+  std::array<int, kMaxDevices> contextHolds{};
+  bool stalled = false;  ///< A collective waits for a rank that will never come.
+  int unqueuedCalls = 0; ///< Of NCCL's, which have returned but are still in progress
   int captures = 0;
   int violations = 0;
   double microseconds = 0;
@@ -98,14 +129,30 @@ T &make(Handle *handle) {
 std::unique_lock<std::mutex> enter(std::string_view function);
 CUresult violation(const char *function, const std::string &rule);
 void trace(const std::string &line);
+/// Lets other threads in until `condition` holds. False if it seems that it never will.
+bool awaitOthers(const std::function<bool()> &condition);
 
-bool hasContext();
-bool shouldFail();
+/// The error that a test has asked this call to return, if any.
+CUresult injectedError();
 /// Whether a call that may synchronize would invalidate a capture.
 bool disturbsCapture();
-bool isStream(CUstream stream);
-bool isCapturing(CUstream stream);
+unsigned maxSharedBytes();
 
+/// Null unless the stream is live. The default streams are those of the current context.
+Stream *streamOf(CUstream stream);
+bool isCapturing(CUstream stream);
+/// Gives the next work of a stream its number.
+CUresult beginWork(Stream &stream);
+/// Notes that the stream's latest work uses something. False if other work may be using it too.
+bool noteUse(const Stream &stream, Clock &uses);
+bool isFinished(const Clock &clock);
+/// As when the host has waited for the whole device.
+void finishAll();
+/// Does something once the host has waited for the stream's latest work.
+void whenFinished(const Stream &stream, std::function<void()> action);
+
+/// Notes that the stream's latest work uses the allocation that holds `address`.
+CUresult useMemory(const Stream &stream, const void *address);
 /// The contents of a range that lies within one live allocation on the device, or null.
 char *contentsOf(const void *address, size_t bytes);
 bool looksLikeDeviceAddress(uint64_t value);
@@ -113,7 +160,7 @@ bool looksLikeDeviceAddress(uint64_t value);
 CUresult readLaunch(const CUDA_KERNEL_NODE_PARAMS &launch, Work &work);
 /// Runs the work, or adds it to the stream's capture.
 CUresult submit(const Work &work, CUstream stream);
-CUresult runKernel(const Work &work);
+CUresult runKernel(const Work &work, const Stream &stream);
 
 } // namespace mock
 
@@ -123,15 +170,24 @@ CUresult runKernel(const Work &work);
       return mock::violation(__func__, rule);                                                      \
   } while (false)
 
-#define ENTER_WITHOUT_CONTEXT() const auto lock = mock::enter(__func__)
+#define TRY(expression)                                                                            \
+  do {                                                                                             \
+    if (const CUresult failure = (expression))                                                     \
+      return failure;                                                                              \
+  } while (false)
+
+#define ENTER_WITHOUT_CONTEXT()                                                                    \
+  const auto lock = mock::enter(__func__);                                                         \
+  if (mock::state().shutDown)                                                                      \
+  return mock::kDeinitialized
+
+/// For calls that no test makes fail, as those that free something.
+#define ENTER_RELIABLY()                                                                           \
+  ENTER_WITHOUT_CONTEXT();                                                                         \
+  RULE(mock::currentDevice() >= 0, "no context is current")
 
 #define ENTER()                                                                                    \
-  ENTER_WITHOUT_CONTEXT();                                                                         \
-  RULE(mock::hasContext(), "no context is current")
-
-#define ENTER_TO_MAKE()                                                                            \
-  ENTER();                                                                                         \
-  if (mock::shouldFail())                                                                          \
-  return CUDA_ERROR_OUT_OF_MEMORY
+  ENTER_RELIABLY();                                                                                \
+  TRY(mock::injectedError())
 
 #endif

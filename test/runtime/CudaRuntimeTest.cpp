@@ -46,6 +46,22 @@ module attributes {ingot.faults = ["an index is out of range"]} {
   }
 })";
 
+constexpr const char *kShardedPlan = R"(
+module attributes {ingot.faults = ["an index is out of range"], ingot.local_tensors = [],
+                   ingot.mesh = [{name = "tp", size = 2 : i64}]} {
+  prim.global @counter : !prim.tensor<[1], f32> {state, file = "counter"}
+
+  plan.entry @forward {
+    %x = plan.input 0 "x" : !prim.tensor<[4, 64], f32>
+    %out = plan.output 0 : !prim.tensor<[4, 64], f32>
+    %fault = plan.fault
+    plan.extern "all_reduce" = "ingot_mesh_all_reduce"(%out) [{input = 0 : i64}, 0] outputs 0
+        {ingot.cause = "a test"} : [!prim.tensor<[4, 64], f32>]
+    plan.launch "loop" "update" = "update"(%out, %fault : !plan.buffer, !plan.buffer) sizes <[]>
+        over #plan.grid<[1, 1, 1] threads 32>
+  }
+})";
+
 Values iota(size_t count) {
   Values values(count);
   std::iota(values.begin(), values.end(), 0.0F);
@@ -69,21 +85,31 @@ struct Mock {
   Mock &operator=(const Mock &) = delete;
   ~Mock() {
     *mockSettings() = {};
+    mockFailAfter(-1);
     CHECK(mockTakeViolations() == 0);
     CHECK(mockLiveObjects() == 0);
   }
 };
 
-/// Rows of 64 floats on the device.
+/// Rows of 64 floats on the device. Tests let go of them without waiting for their calls.
 struct Rows {
-  Rows(Session &session, int64_t rows) : model(session.model), shape{rows, 64} {
+  Rows(ingot_model *model, int64_t rows) : model(model), shape{rows, 64} {
     ingot_device_allocate(model, rows * 256, &data, nullptr);
   }
+  Rows(Session &session, int64_t rows) : Rows(session.model, rows) {}
   Rows(const Rows &) = delete;
   Rows &operator=(const Rows &) = delete;
-  ~Rows() { ingot_device_free(model, data); }
+  ~Rows() {
+    mockExcuse(data);
+    ingot_device_free(model, data);
+  }
 
-  operator DLTensor() { return {data, {kDLCUDA, 0}, 2, {kDLFloat, 32, 1}, shape}; }
+  operator DLTensor() {
+    int32_t rank = 0;
+    DLDevice device{};
+    ingot_model_rank(model, &rank, &rank, &device, nullptr);
+    return {data, device, 2, {kDLFloat, 32, 1}, shape};
+  }
 
   ingot_model *model;
   int64_t shape[2];
@@ -101,21 +127,77 @@ auto counter(const char *function) {
 
 /// The caller's own use of the driver.
 struct CallerStream {
-  CallerStream() {
-    cuDevicePrimaryCtxRetain(&context, 0);
+  explicit CallerStream(int device = 0, unsigned flags = CU_STREAM_NON_BLOCKING) : device(device) {
+    cuInit(0);
+    cuDevicePrimaryCtxRetain(&context, device);
     cuCtxPushCurrent_v2(context);
-    cuStreamCreate(&stream, 0);
+    cuStreamCreate(&stream, flags);
   }
   CallerStream(const CallerStream &) = delete;
   CallerStream &operator=(const CallerStream &) = delete;
   ~CallerStream() {
     cuStreamDestroy_v2(stream);
     cuCtxPopCurrent_v2(&context);
-    cuDevicePrimaryCtxRelease_v2(0);
+    cuDevicePrimaryCtxRelease_v2(device);
   }
 
+  int device;
   CUcontext context = nullptr;
   CUstream stream = nullptr;
+};
+
+/// Like a Session, for any options.
+struct Loaded {
+  Loaded(TestLibrary &library, ingot_model_options options) {
+    options.struct_size = sizeof options;
+    status = library.api().model_load(&options, &model, &error);
+    if (status == INGOT_OK)
+      status = ingot_context_create(model, nullptr, &context, &error);
+  }
+  Loaded(const Loaded &) = delete;
+  Loaded &operator=(const Loaded &) = delete;
+  ~Loaded() {
+    ingot_context_free(context);
+    ingot_model_free(model);
+  }
+
+  ingot_status run(DLTensor x, DLTensor out, void *stream = nullptr) {
+    return ingot_run(context, "forward", &x, 1, &out, 1, stream, &error);
+  }
+
+  ingot_status status;
+  ingot_error error{};
+  ingot_model *model = nullptr;
+  ingot_context *context = nullptr;
+};
+
+TestLibrary &shardedLibrary() {
+  static const Values counter = {7};
+  static TestLibrary library({.plan = kShardedPlan,
+                              .target = "sm_90a",
+                              .globals = {{"counter", counter}},
+                              .images = {"mock 8 8"}});
+  return library;
+}
+
+/// A program that has a communicator of NCCL's.
+struct Rank : Mock {
+  Rank() {
+    setenv("INGOT_NCCL", "libcuda.so.1", 1);
+    setenv("INGOT_TIMEOUT", "1", 1);
+  }
+  Rank(const Rank &) = delete;
+  Rank &operator=(const Rank &) = delete;
+  ~Rank() { ncclCommDestroy(communicator); }
+
+  ingot_model_options connect() {
+    if (!communicator)
+      ncclCommInitAll(&communicator, 1, nullptr);
+    return {.communicator = communicator};
+  }
+
+  CallerStream caller;
+  void *communicator = nullptr;
 };
 
 /// The trace without the addresses of a context's own memory, which follow "overlaps=N".
@@ -219,6 +301,7 @@ TEST_CASE_METHOD(Mock, "a captured call launches directly, and its workspace sta
 
   REQUIRE(forward(session, 1000) == INGOT_OK);
   REQUIRE(cuGraphInstantiateWithFlags(&executable, graph, 0) == CUDA_SUCCESS);
+  REQUIRE(ingot_synchronize(session.context, nullptr) == INGOT_OK);
   CHECK(cuGraphLaunch(executable, caller.stream) == CUDA_SUCCESS);
   CHECK_THAT(takeTrace(), Contains("copy 2048"));
   cuGraphExecDestroy(executable);
@@ -228,15 +311,65 @@ TEST_CASE_METHOD(Mock, "a captured call launches directly, and its workspace sta
 TEST_CASE_METHOD(Mock, "a call on another stream waits for the one before, even if that is gone") {
   Session session(library());
   const auto waits = counter("cuStreamWaitEvent");
-  {
+  CUstream handle = nullptr;
+  for (int turn = 1; turn <= 2; ++turn) {
     const CallerStream caller;
+    CHECK((std::exchange(handle, caller.stream) == caller.stream) == (turn == 2));
     REQUIRE(forward(session, 1, caller.stream) == INGOT_OK);
     REQUIRE(forward(session, 1, caller.stream) == INGOT_OK);
-    CHECK(waits() == 1);
+    CHECK(waits() == turn);
   }
   REQUIRE(forward(session, 1) == INGOT_OK);
-  CHECK(waits() == 2);
-  CHECK(ingot_synchronize(session.context, nullptr) == INGOT_OK);
+  REQUIRE(forward(session, 1, CU_STREAM_PER_THREAD) == INGOT_OK);
+  std::jthread([&] { forward(session, 1, CU_STREAM_PER_THREAD); }).join();
+  CHECK(waits() == 5);
+}
+
+TEST_CASE_METHOD(Mock, "the mock notices a race, and memory that is freed too early") {
+  const CallerStream first, second;
+  void *memory = nullptr;
+  cuMemAlloc_v2(&memory, 8);
+  CHECK(cuMemsetD8Async(memory, 0, 8, first.stream) == CUDA_SUCCESS);
+  CHECK(cuMemsetD8Async(memory, 0, 8, second.stream) != CUDA_SUCCESS);
+  CHECK(cuMemFree_v2(memory) != CUDA_SUCCESS);
+  CHECK(mockTakeViolations() == 2);
+  cuCtxSynchronize();
+  cuMemFree_v2(memory);
+}
+
+TEST_CASE_METHOD(Mock, "a model on one GPU leaves the caller's use of another alone") {
+  mockSettings()->devices = 2;
+  const CallerStream caller(0);
+  {
+    Loaded loaded(library(), {.device_id = 1});
+    REQUIRE(loaded.status == INGOT_OK);
+    Rows x(loaded.model, 8), out(loaded.model, 8);
+    CHECK(loaded.run(x, out, caller.stream) == INGOT_INVALID_ARGUMENT);
+    CHECK_THAT(loaded.error.message, Contains("does not belong to the primary context of GPU 1"));
+    CHECK(takeTrace().empty());
+    CHECK(loaded.run(x, out) == INGOT_OK);
+  }
+  CUcontext current = nullptr;
+  int mode = 0;
+  cuCtxGetCurrent(&current);
+  cuThreadExchangeStreamCaptureMode(&mode);
+  CHECK(current == caller.context);
+  CHECK(mode == 0);
+}
+
+TEST_CASE_METHOD(Mock, "a model's whole life disturbs no capture of the caller's") {
+  const CallerStream capturing(0, 0), other;
+  CUgraph graph = nullptr;
+  REQUIRE(cuStreamBeginCapture_v2(capturing.stream, 0) == CUDA_SUCCESS);
+  {
+    Session session(library());
+    CHECK(forward(session, 1, other.stream) == INGOT_OK);
+    CHECK(forward(session, 100, other.stream) == INGOT_OK);
+    CHECK(ingot_state_reset(session.context, nullptr, other.stream, nullptr) == INGOT_OK);
+    CHECK(forward(session, 1) == INGOT_DEVICE_ERROR);
+  }
+  cuStreamEndCapture(capturing.stream, &graph);
+  cuGraphDestroy(graph);
 }
 
 TEST_CASE_METHOD(Mock, "a fault is returned once, by synchronize or by the next run") {
@@ -267,6 +400,27 @@ TEST_CASE_METHOD(Mock, "a refused call launches nothing") {
   CHECK(forward(session, int64_t{64} * 65536) == INGOT_INVALID_ARGUMENT);
   CHECK_THAT(session.message(), Contains("kernel update would need a grid of 1 x 65536 x 1"));
   CHECK(takeTrace().empty());
+}
+
+TEST_CASE_METHOD(Mock, "an axis is refused before a kernel's coordinates would overflow") {
+  TestLibrary wide({.plan = R"(
+    plan.entry @forward {
+      %x = plan.input 0 "x" : !prim.tensor<["s0{0..}"], f32>
+      %map = plan.tensor_map %x at <0> sizes <["s0{0..}"]> strides <[]> box [32] swizzle 128 : f32
+      plan.launch "gemm" "gemm" = "gemm"(%map : !plan.descriptor) sizes <[]>
+          over #plan.grid<[1, 1, 1] threads 32>
+    })",
+                    .target = "sm_90a",
+                    .images = {"mock 128"}});
+  Session session(wide);
+  Rows memory(session, (1 << 24) + 1);
+  DLTensor x = memory;
+  x.ndim = 1;
+  x.shape[0] = 1 << 30;
+  CHECK(session.run({x}, {}) == INGOT_OK);
+  ++x.shape[0];
+  CHECK(session.run({x}, {}) == INGOT_INVALID_ARGUMENT);
+  CHECK_THAT(session.message(), Contains("would get an axis of 1073741825 elements"));
 }
 
 TEST_CASE_METHOD(Mock, "weights and state reach the device") {
@@ -333,25 +487,57 @@ TEST_CASE_METHOD(Mock, "the wrong GPU is named") {
   CHECK_THAT(error.message, Contains("there is no GPU 3"));
 }
 
+TEST_CASE_METHOD(Mock, "an old driver is named") {
+  mockSettings()->version = 12080;
+  const Session session(library());
+  CHECK(session.status == INGOT_UNAVAILABLE);
+  CHECK_THAT(session.message(), Contains("driver is for CUDA 12.8, so install version 580"));
+}
+
+TEST_CASE_METHOD(Mock, "an error that lasts says so, and the handles can still be freed") {
+  Session session(library());
+  Rows x(session, 4), out(session, 4);
+  REQUIRE(session.run({x}, {out}, "forward") == INGOT_OK);
+  mockSettings()->stickyError = CUDA_ERROR_ILLEGAL_ADDRESS;
+  CHECK(session.run({x}, {out}, "forward") == INGOT_DEVICE_ERROR);
+  CHECK(ingot_synchronize(session.context, &session.error) == INGOT_DEVICE_ERROR);
+  CHECK_THAT(session.message(), Contains("the process must restart"));
+}
+
+TEST_CASE_METHOD(Mock, "handles can be freed after the driver has shut down") {
+  Session session(library());
+  REQUIRE(forward(session, 4) == INGOT_OK);
+  mockShutDown();
+  CHECK(ingot_synchronize(session.context, nullptr) == INGOT_DEVICE_ERROR);
+}
+
 TEST_CASE_METHOD(Mock, "a failure at any point returns a status, and leaks nothing") {
-  for (int allowed = 0; mockSettings()->failAfter < 0; ++allowed) {
+  const uint32_t flags = GENERATE(0, INGOT_CONTEXT_NO_GRAPHS);
+  const CallerStream caller;
+  const long before = mockLiveObjects();
+  for (long allowed = 0, left = -1; left < 0; ++allowed) {
     CAPTURE(allowed);
-    mockSettings()->failAfter = allowed;
+    mockFailAfter(allowed);
     {
-      Session session(library());
-      if (session.status != INGOT_OK) {
-        CHECK(session.status == INGOT_OUT_OF_MEMORY);
-      } else {
-        const int remaining = std::exchange(mockSettings()->failAfter, -1);
-        Rows x(session, 4), out(session, 4);
-        mockSettings()->failAfter = remaining;
-        if (const ingot_status status = session.run({x}, {out}, "forward")) {
+      Session session(library(), flags);
+      left = mockFailAfter(-1);
+      CHECK(session.status == (left < 0 ? INGOT_OUT_OF_MEMORY : INGOT_OK));
+      // The calls build a graph, grow the workspace, change streams, and at last patch a graph.
+      for (int call = 0; call < 5 && session.status == INGOT_OK; ++call) {
+        Rows x(session, call ? 40 : 4), out(session, call ? 40 : 4);
+        void *stream = call == 2 ? nullptr : caller.stream;
+        mockFailAfter(left);
+        const ingot_status status = session.run({x}, {out}, "forward", stream);
+        left = mockFailAfter(-1);
+        if (status != INGOT_OK) {
           CHECK(status == INGOT_OUT_OF_MEMORY);
-          CHECK(session.run({x}, {out}, "forward") == INGOT_OK);
+          takeTrace();
+          CHECK(session.run({x}, {out}, "forward", stream) == INGOT_OK);
         }
+        CHECK_THAT(takeTrace(), Catch::Matches("gemm .* update .* copy [0-9]+ "));
       }
     }
-    REQUIRE(mockLiveObjects() == 0);
+    REQUIRE(mockLiveObjects() == before);
   }
 }
 
@@ -374,4 +560,62 @@ TEST_CASE_METHOD(Mock, "threads share a model on the GPU") {
       });
   }
   CHECK(succeeded == 8 * 50);
+}
+
+TEST_CASE_METHOD(Rank,
+                 "a collective is queued before the next kernel, even if NCCL does not block") {
+  mockSettings()->nonblocking = GENERATE(false, true);
+  Loaded loaded(shardedLibrary(), connect());
+  REQUIRE(loaded.status == INGOT_OK);
+  Rows x(loaded.model, 4), out(loaded.model, 4);
+  REQUIRE(loaded.run(x, out) == INGOT_OK);
+  CHECK_THAT(takeTrace(), Catch::StartsWith("collective 1024 update"));
+}
+
+TEST_CASE_METHOD(Rank,
+                 "a rank that stays away is given up, although a graph holds the collective") {
+  const bool copies = GENERATE(false, true);
+  Loaded loaded(shardedLibrary(), connect());
+  Rows x(loaded.model, 4), out(loaded.model, 4);
+  mockSettings()->peerAbsent = true;
+  REQUIRE(loaded.run(x, out) == INGOT_OK);
+  CHECK((copies ? ingot_state_reset(loaded.context, nullptr, nullptr, &loaded.error)
+                : ingot_synchronize(loaded.context, &loaded.error)) == INGOT_DEVICE_ERROR);
+  CHECK_THAT(loaded.error.message, Contains("rank 0 has waited 1 s for the others"));
+  CHECK(loaded.run(x, out) == INGOT_DEVICE_ERROR);
+}
+
+TEST_CASE_METHOD(Rank, "a rank never leaves a call out and goes on to the next") {
+  Loaded loaded(shardedLibrary(), connect());
+  Rows x(loaded.model, 4), out(loaded.model, 4);
+  mockSettings()->fault = 1;
+  CHECK(loaded.run(x, out) == INGOT_FAULT);
+  CHECK_THAT(takeTrace(), Contains("collective"));
+  CHECK(loaded.run(x, out) == INGOT_OK);
+
+  mockFailAfter(0);
+  CHECK(loaded.run(x, out) == INGOT_OUT_OF_MEMORY);
+  CHECK(loaded.run(x, out) == INGOT_DEVICE_ERROR);
+  CHECK_THAT(loaded.error.message, Contains("load the model again"));
+}
+
+TEST_CASE_METHOD(Rank, "a rank that fails at any point leaks nothing") {
+  const ingot_model_options options = connect();
+  const long before = mockLiveObjects();
+  for (long allowed = 0, left = -1; left < 0; ++allowed) {
+    CAPTURE(allowed);
+    {
+      mockFailAfter(allowed);
+      Loaded loaded(shardedLibrary(), options);
+      left = mockFailAfter(-1);
+      if (loaded.status == INGOT_OK) {
+        Rows x(loaded.model, 4), out(loaded.model, 4);
+        mockFailAfter(left);
+        const ingot_status status = loaded.run(x, out);
+        left = mockFailAfter(-1);
+        CHECK((status == INGOT_OK) == (left >= 0));
+      }
+    }
+    REQUIRE(mockLiveObjects() == before);
+  }
 }
