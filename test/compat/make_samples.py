@@ -148,6 +148,7 @@ def write_interface(folder, libraries, scratch):
     facts = {
         "symbols": set().union(*(surfaces.symbols(libraries[name]) for name in STORED)),
         "command_line": surfaces.command_line(),
+        "variables": surfaces.variables(),
         "operators": surfaces.operators(),
         "python": surfaces.python_names(libraries["cpu"]),
         "json": (f"{path} {'|'.join(sorted(kinds))}" for path, kinds in types.items()),

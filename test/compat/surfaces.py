@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import ingot
+from bench.toolchain import ROOT, compiler_path
 from commands import output_of
 from harness import run_ingot
 
@@ -34,6 +35,14 @@ def command_line() -> Iterator[str]:
                 yield from (f"{command} {flag} {each}".strip() for each in values)
     targets = run_ingot("completion", "bash", "--", "compile", "--target", "").stdout
     yield from (f"compile --target {target}" for target in targets.split())
+
+
+def variables() -> list[str]:
+    """The documented ones that the compiler, the runtime inside it, or the package mentions."""
+    table = (ROOT / "docs/installing.md").read_text().partition("## Environment")[2]
+    code = [path.read_bytes() for path in (compiler_path(), *ROOT.glob("runtime/python/*/*.py"))]
+    names = re.findall(r"`(INGOT_\w+)`", table)
+    return [name for name in names if any(name.encode() in text for text in code)]
 
 
 def operators() -> list[str]:

@@ -104,6 +104,10 @@ def test_commands_and_flags(release):
     assert lost(release, "command_line", surfaces.command_line()) == []
 
 
+def test_environment_variables(release):
+    assert lost(release, "variables", surfaces.variables()) == []
+
+
 def test_operators(release):
     assert lost(release, "operators", surfaces.operators()) == []
 

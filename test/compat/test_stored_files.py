@@ -75,9 +75,10 @@ def test_a_gpu_library_runs_on_a_gpu(stored, expected):
 
 
 def test_external_weights(release, fresh, expected, tmp_path):
+    # With no weights beside it, the library has only the stored ones to go by.
     library = shutil.copy(fresh["external"], tmp_path)
-    shutil.copy(release / "train/model.weights.safetensors", tmp_path)
-    assert torch.equal(ingot.load(library)(expected["x"]), expected["y"])
+    model = ingot.load(library, weights=release / "train/model.weights.safetensors")
+    assert torch.equal(model(expected["x"]), expected["y"])
 
 
 def test_training_goes_on_from_a_checkpoint(release, libraries, expected, tmp_path):
