@@ -2,6 +2,7 @@
 #include "Training.h"
 
 #include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Aten/OperatorNames.h"
 #include "ingot/Dialect/Prim/Detach.h"
 
 using namespace mlir;
@@ -37,15 +38,8 @@ Tensor callOperator(StringRef name, Tensor x, ArrayRef<int64_t> before) {
 namespace {
 
 const OperatorGradient *findRule(StringRef name) {
-  static const auto byName = [] {
-    llvm::StringMap<const OperatorGradient *> map;
-    for (const OperatorGradient &rule : operatorGradients())
-      for (StringRef each : llvm::split(rule.names, ' '))
-        map[each] = &rule;
-    return map;
-  }();
-  const OperatorGradient *exact = byName.lookup(name);
-  return exact ? exact : byName.lookup(name.split('.').first);
+  static const aten::ByOperatorName<OperatorGradient> rules({operatorGradients()});
+  return rules.lookup(name);
 }
 
 /// Something of the shape of `result` that depends on every operand of `op`.

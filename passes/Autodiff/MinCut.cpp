@@ -32,27 +32,41 @@ bool MinCut::measureDistances() {
   return distances[kSource] >= 0;
 }
 
-int64_t MinCut::push(size_t node, int64_t limit) {
-  if (node == kSink)
-    return limit;
-  for (size_t &i = tried[node]; i < leaving[node].size(); ++i) {
-    size_t index = leaving[node][i];
-    Edge &edge = edges[index];
-    if (edge.spare == 0 || distances[edge.to] != distances[node] - 1)
+bool MinCut::augment() {
+  // A path may run the length of the model, so this does not recurse.
+  std::vector<size_t> path;
+  for (size_t node = kSource; node != kSink;
+       node = path.empty() ? kSource : edges[path.back()].to) {
+    auto leadsOn = [&](size_t index) {
+      return edges[index].spare > 0 && distances[edges[index].to] == distances[node] - 1;
+    };
+    size_t &next = tried[node];
+    while (next < leaving[node].size() && !leadsOn(leaving[node][next]))
+      ++next;
+    if (next < leaving[node].size()) {
+      path.push_back(leaving[node][next]);
       continue;
-    if (int64_t pushed = push(edge.to, std::min(limit, edge.spare))) {
-      edge.spare -= pushed;
-      edges[index ^ 1].spare += pushed;
-      return pushed;
     }
+    if (path.empty())
+      return false;
+    ++tried[edges[path.back() ^ 1].to];
+    path.pop_back();
   }
-  return 0;
+
+  int64_t flow = kUncuttable;
+  for (size_t index : path)
+    flow = std::min(flow, edges[index].spare);
+  for (size_t index : path) {
+    edges[index].spare -= flow;
+    edges[index ^ 1].spare += flow;
+  }
+  return true;
 }
 
 std::vector<bool> MinCut::solve() {
   while (measureDistances()) {
     tried.assign(leaving.size(), 0);
-    while (push(kSource, kUncuttable) > 0) {
+    while (augment()) {
     }
   }
   std::vector<bool> withSink(distances.size());

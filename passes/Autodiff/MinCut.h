@@ -29,7 +29,8 @@ private:
   };
 
   bool measureDistances();
-  int64_t push(size_t node, int64_t limit);
+  /// Fills one shortest path to the sink, or returns false if none is left.
+  bool augment();
 
   std::vector<Edge> edges;
   std::vector<std::vector<size_t>> leaving{2};

@@ -29,8 +29,7 @@ Tensor bySlope(Call &c, Results y) {
 Tensor signOf(Tensor x) { return (x > 0).to(x.dtype()) - (x < 0).to(x.dtype()); }
 Tensor within(Tensor x, Operand low, Operand high) { return where((x <= low) | (x >= high), 0, x); }
 
-//===- Activations
-//------------------------------------------------------------------------------===//
+//===- Activations ----------------------------------------------------------------------------===//
 
 Tensor ofRelu(Call &c, Results y) { return where(y[0] <= 0, 0, c.tensor(0)); }
 
@@ -71,7 +70,7 @@ Tensor ofCelu(Call &c, Results) {
 }
 
 Tensor ofSelu(Call &c, Results) {
-  return exponentialUnit(c.floating(0), 1.6732632423543772, 1.0507009873554805, 1);
+  return exponentialUnit(c.floating(0), kSeluAlpha, kSeluScale, 1);
 }
 
 Tensor ofSoftPlus(Call &c, Results) {
@@ -82,7 +81,7 @@ Tensor ofSoftPlus(Call &c, Results) {
 Tensor ofGlu(Call &c, Results) {
   Tensor x = c.floating(0);
   int64_t axis = c.axis("dim", x.rank());
-  Expr half = c.shape()[axis];
+  Expr half = c.size(axis);
   Tensor value = x.slice(axis, 0, half), gate = x.slice(axis, half, half), open = sigmoid(gate);
   return sloped(value, open) + sloped(gate, (1 - open) * open * value);
 }
@@ -92,8 +91,7 @@ Tensor ofSafeSoftmax(Call &c, Results y) {
   return weighted - sloped(sum(weighted, {c.axis("dim", weighted.rank())}, true), y[0]);
 }
 
-//===- Arithmetic
-//-------------------------------------------------------------------------------===//
+//===- Arithmetic -----------------------------------------------------------------------------===//
 
 Tensor ofClamp(Call &c, Results y) {
   auto get = [&](Key key) { return c.has(key) ? c.as(key, c.dtype()) : Tensor(); };
@@ -146,8 +144,7 @@ Tensor ofFrexp(Call &c, Results y) {
   return x / apply(Fn::Exp2, {y[1].to(x.dtype())});
 }
 
-//===- Special functions
-//------------------------------------------------------------------------===//
+//===- Special functions ----------------------------------------------------------------------===//
 
 Tensor digammaOf(Tensor x) { return callOperator("digamma.default", x); }
 
@@ -183,10 +180,8 @@ Tensor ofPolygamma(Call &c, Results) {
 }
 
 Tensor ofMultivariateLogGamma(Call &c, Results) {
-  Tensor x = c.floating(0), slope = fullLike(x, 0);
-  for (int64_t i = 0; i < c.integer("p"); ++i)
-    slope = slope + digammaOf(x - 0.5 * static_cast<double>(i));
-  return sloped(x, slope);
+  Tensor x = c.floating(0), terms = x.unsqueeze(-1) - c.range(c.integer("p"), x.dtype()) / 2;
+  return sloped(x, sum(digammaOf(terms), {-1}));
 }
 
 Tensor ofLogit(Call &c, Results) {
@@ -203,8 +198,7 @@ Tensor ofXLogY(Call &c, Results) {
          sloped(y, x / (y + shift));
 }
 
-//===- Reductions
-//-------------------------------------------------------------------------------===//
+//===- Reductions -----------------------------------------------------------------------------===//
 
 /// `y`, with size 1 on the axes of `x` that were reduced.
 Tensor kept(Tensor y, Tensor x, Axes axes) {
@@ -236,9 +230,8 @@ template <int count>
 Tensor ofMaxPool(Call &c, Results y) {
   // Comparing positions within each window needs no scatter in the backward pass.
   Tensor x = widen(c.tensor(0));
-  Sizes space = x.shape().take_back(count), output = c.shape().take_back(count);
-  Windows windows =
-      c.has("kernel_size") ? Windows::sliding(c, space, output) : Windows::adaptive(space, output);
+  Sizes space = x.shape().take_back(count);
+  Windows windows = Windows::pooling(c, space, c.shape().take_back(count));
   Tensor at = windows.unfold(c.iota(space, [&](Sizes i) { return linearize(i, space); }), -1);
   Tensor best = y[1].reshape(joined(y[1].shape(), Shape(count, Expr(1))));
   return sum(where(eq(at, best), windows.unfold(x, 0), 0), windows.innerAxes());
@@ -285,16 +278,12 @@ Tensor ofRenorm(Call &c, Results) {
 Tensor ofDeviation(Call &c, Results y) {
   Tensor x = c.floating(0);
   Integers axes = c.reducedAxes("dim", x.rank());
-  Tensor correction = c.has("correction") ? c.floating("correction")
-                                          : c.full({}, x.dtype(), c.flag("unbiased", true));
-  Tensor freedom = relu(sizeLike(x, countAlong(x, axes)) - correction),
-         spread = kept(y[0], x, axes);
+  Tensor freedom = degreesOfFreedom(c, x, axes), spread = kept(y[0], x, axes);
   Tensor slope = (x - mean(x, axes, true)) / (freedom * spread);
   return sum(sloped(x, where(eq(spread, 0), 0, slope)), axes);
 }
 
-//===- Distances and losses
-//---------------------------------------------------------------------===//
+//===- Distances and losses -------------------------------------------------------------------===//
 
 Tensor ofDist(Call &c, Results) {
   return normLike(flatten(c.floating(0) - c.floating(1)), c.real("p"), {0});
@@ -307,12 +296,7 @@ Tensor ofCDist(Call &c, Results) {
 Tensor ofPDist(Call &c, Results) {
   Tensor x = c.floating(0);
   Tensor all = normLike(x.unsqueeze(1) - x.unsqueeze(0), c.real("p"), {-1}).select(-1, 0);
-  Tensor i = positions(all, 0), j = positions(all, 1);
-  Expr count = c.shape()[0];
-  Tensor rank = i * sizeLike(i, all.size(0)) - i * (i + 1) / 2 + j - i - 1;
-  return scatterAlong(c.full({count + 1}, all.dtype(), 0), 0,
-                      flatten(where(j > i, rank, sizeLike(i, count))), flatten(all))
-      .slice(0, 0, count);
+  return aboveDiagonal(all, c.size(0));
 }
 
 Tensor ofCosineSimilarity(Call &c, Results) {
@@ -328,11 +312,9 @@ Tensor ofCosineSimilarity(Call &c, Results) {
 }
 
 Tensor reduced(Call &c, Tensor losses) {
-  constexpr int64_t kNone = 0, kMean = 1;
-  int64_t reduction = c.integer("reduction");
-  return reduction == kNone   ? losses
-         : reduction == kMean ? mean(flatten(losses), {0})
-                              : sumAll(losses);
+  if (reductionOf(c) == Reduction::None)
+    return losses;
+  return reductionOf(c) == Reduction::Mean ? mean(flatten(losses), {0}) : sumAll(losses);
 }
 
 Tensor ofBinaryCrossEntropy(Call &c, Results) {
@@ -375,8 +357,7 @@ Tensor ofPoisson(Call &c, Results) {
   return reduced(c, losses + sloped(count, where(count <= 1, 0, log(count) + 0.5 / count)));
 }
 
-//===- Indexing
-//---------------------------------------------------------------------------------===//
+//===- Indexing -------------------------------------------------------------------------------===//
 
 Tensor ofEmbedding(Call &c, Results) {
   Tensor table = c.tensor("weight"), indices = c.as("indices", DType::I64);

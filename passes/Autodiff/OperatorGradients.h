@@ -8,7 +8,7 @@
 namespace ingot::autodiff {
 
 struct OperatorGradient {
-  /// Separated by spaces. "max.dim" is one row; "max" is every row of `max` not named elsewhere.
+  /// As `ByOperatorName` reads them.
   const char *names;
   /// Gives a tensor that has the derivative of the call's first result, whatever its value, or
   /// nothing to leave that to the formula. `results` are the call's, with no 16-bit floats. A null

@@ -19,10 +19,7 @@ Tensor mish(Tensor x) { return x * tanh(log1p(exp(x))); }
 Tensor hardSigmoid(Tensor x) { return clamp(x + 3, 0, 6) / 6; }
 Tensor hardSwish(Tensor x) { return x * clamp(x + 3, 0, 6) / 6; }
 
-Tensor selu(Tensor x) {
-  constexpr double alpha = 1.6732632423543772, scale = 1.0507009873554805;
-  return where(x > 0, x * scale, expm1(x) * (alpha * scale));
-}
+Tensor selu(Tensor x) { return where(x > 0, x * kSeluScale, expm1(x) * (kSeluAlpha * kSeluScale)); }
 
 Tensor anyGelu(Call &c) {
   Tensor x = c.floating(0);
@@ -84,7 +81,8 @@ Tensor softShrink(Call &c) {
 Tensor glu(Call &c) {
   Tensor x = c.floating(0);
   int64_t axis = c.axis("dim", x.rank());
-  Expr half = c.shape()[axis];
+  Expr half = c.size(axis);
+  expectEqual(x.size(axis), 2 * half, c.shape());
   return x.slice(axis, 0, half) * sigmoid(x.slice(axis, half, half));
 }
 

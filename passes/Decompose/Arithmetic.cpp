@@ -255,8 +255,15 @@ Tensor logAddExp(Call &c) {
 }
 
 Tensor ldexp(Call &c) {
-  auto [a, b] = floatOperands(c);
-  return a * apply(Fn::Exp2, {b});
+  if (isFloat(c.tensor(1).dtype()) || !isFloat(c.tensor(0).dtype())) {
+    auto [a, b] = floatOperands(c);
+    return a * apply(Fn::Exp2, {b});
+  }
+  // With an integer exponent only the result may overflow, and not the power by itself.
+  constexpr double kWidestSpan = 2200;
+  Tensor exponent = clamp(c.as(1, DType::F64), -kWidestSpan, kWidestSpan);
+  Tensor third = floor(exponent / 3), factor = apply(Fn::Exp2, {third});
+  return c.as(0, DType::F64) * factor * factor * apply(Fn::Exp2, {exponent - 2 * third});
 }
 
 /// Euclid's algorithm, unrolled for its worst case: consecutive Fibonacci numbers.

@@ -9,6 +9,11 @@
 namespace ingot::decompose {
 namespace {
 
+void expectWholeGroups(Expr heads, Expr keyHeads) {
+  if (heads != keyHeads)
+    expectEqual(floorDiv(heads, keyHeads) * keyHeads, heads, heads);
+}
+
 /// Operands are [batch, heads, length, depth]. The result is [batch, queries, heads, width].
 Tensor attend(Tensor query, Tensor key, Tensor value, Tensor mask, std::optional<double> scale,
               bool causal) {
@@ -58,7 +63,9 @@ Tensor scaledDotProductAttention(Call &c) {
   Tensor query = withRank(c.tensor("query"), rank), key = withRank(c.tensor("key"), rank);
   Tensor value = withRank(c.tensor("value"), rank), mask = c.tensor("attn_mask");
   Expr queries = query.size(-2), keys = key.size(-2), depth = query.size(-1);
+  expectWholeGroups(heads, key.size(-3));
   if (key.size(-3) != value.size(-3)) {
+    expectWholeGroups(heads, value.size(-3));
     for (Tensor *x : {&key, &value})
       *x = viewAlong(*x, -3, heads,
                      [&](Expr h) { return floorDiv(h, floorDiv(heads, x->size(-3))); });
@@ -78,6 +85,7 @@ Tensor scaledDotProductAttention(Call &c) {
 /// each head's weights if `needWeights`.
 Tensors multiHead(Call &c, Tensor query, Tensor key, Tensor value, Expr heads, bool needWeights) {
   Expr features = query.size(2), depth = floorDiv(features, heads);
+  expectEqual(c.tensor("qkv_weight").size(0), 3 * features, {});
   auto project = [&](Tensor x, int part) {
     auto share = [&](Key name) { return c.tensor(name).slice(0, part * features, features); };
     return linear(x, share("qkv_weight"), share("qkv_bias"))

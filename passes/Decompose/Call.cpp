@@ -2,7 +2,7 @@
 
 #include "Formulas.h"
 
-#include "ingot/Dialect/Aten/Aten.h"
+#include "ingot/Dialect/Aten/Contracts.h"
 
 namespace ingot::decompose {
 namespace {
@@ -19,6 +19,31 @@ DType promote(DType a, DType b) {
 }
 
 } // namespace
+
+Call::Call(mlir::Operation *op, mlir::ImplicitLocOpBuilder &builder)
+    : op(op), builder(builder), expectations([this](Expr holds, const llvm::Twine &what) {
+        wasRefused = wasRefused ||
+                     failed(aten::requireOfSizes(mlir::cast<aten::CallOp>(this->op), holds, what));
+      }) {}
+
+Expr Call::size(int64_t axis) {
+  if (!expect(axis >= -rank() && axis < rank(), "a result of a higher rank"))
+    return 1;
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
+void Call::confirmSize(Expr computed, Expr declared) {
+  if (computed != declared && isEqual(computed, declared) == 0)
+    refuse("where its arguments give the size " + computed.str() + " and the archive declares " +
+           declared.str());
+}
+
+bool Call::mayUnroll(int64_t count) {
+  constexpr int64_t kMostSteps = 16384;
+  if (count > kMostSteps)
+    refuse("where it takes more than " + llvm::Twine(kMostSteps) + " steps, which are unrolled");
+  return !refused();
+}
 
 const aten::Schema &Call::schema() const {
   return mlir::cast<aten::CallOp>(op).getOperator().schema;
@@ -49,8 +74,7 @@ std::optional<double> Call::constant(Key key) const {
   return isNumber(key) && find(key)->isStatic() ? std::optional(find(key)->real()) : std::nullopt;
 }
 
-//===- Tensors
-//----------------------------------------------------------------------------------===//
+//===- Tensors --------------------------------------------------------------------------------===//
 
 Tensor Call::tensor(Key key) {
   auto found = find(key);
@@ -99,8 +123,7 @@ Tensor Call::range(Expr length, DType dtype) {
   return iota({length}, [](Sizes at) { return at[0]; }).to(dtype);
 }
 
-//===- Type promotion
-//---------------------------------------------------------------------------===//
+//===- Type promotion -------------------------------------------------------------------------===//
 
 DType Call::toFloat(DType type) const {
   // Archives do not record the default dtype, but a result gives it away.
@@ -136,8 +159,7 @@ DType Call::promotedTensors() const {
   return promoted(keys);
 }
 
-//===- Numbers and lists
-//------------------------------------------------------------------------===//
+//===- Numbers and lists ----------------------------------------------------------------------===//
 
 bool Call::flag(Key key, bool fallback) const { return has(key) ? find(key)->boolean() : fallback; }
 
@@ -153,7 +175,14 @@ llvm::SmallVector<double> Call::reals(Key key) const {
   return has(key) ? find(key)->reals() : llvm::SmallVector<double>();
 }
 
-Expr Call::expr(Key key, Expr fallback) const { return has(key) ? find(key)->expr() : fallback; }
+Expr Call::expr(Key key, Expr fallback) {
+  auto found = find(key);
+  if (!found ||
+      !expect(found->isInt() || found->isBool(), "'" + nameOf(key) + "' to be an integer"))
+    return fallback;
+  return found->expr();
+}
+
 Shape Call::exprs(Key key) const { return has(key) ? find(key)->exprs() : Shape(); }
 
 int64_t Call::toInteger(Key key, Expr value) {
@@ -170,6 +199,8 @@ Integers Call::integers(Key key) {
 
 Integers Call::perAxis(Key key, int64_t count, int64_t fallback) {
   Integers values = integers(key);
+  expect(values.size() <= 1 || std::ssize(values) == count,
+         "'" + nameOf(key) + "' to have one entry, or " + llvm::Twine(count));
   values.resize(count, values.empty() ? fallback : values[0]);
   return values;
 }
@@ -195,6 +226,7 @@ Integers Call::axes(Key key, int64_t rank) {
 Integers Call::reducedAxes(Key key, int64_t rank) {
   Integers listed = axes(key, rank);
   llvm::sort(listed);
+  expect(llvm::adjacent_find(listed) == listed.end(), "each axis once");
   return listed.empty() || rank == 0 ? axesFrom(0, rank) : listed;
 }
 

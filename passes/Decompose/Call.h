@@ -3,7 +3,7 @@
 #ifndef INGOT_PASSES_DECOMPOSE_CALL_H
 #define INGOT_PASSES_DECOMPOSE_CALL_H
 
-#include "ingot/Dialect/Prim/Tensor.h"
+#include "ingot/Dialect/Prim/Expectations.h"
 
 namespace ingot::aten {
 class Argument;
@@ -34,9 +34,12 @@ struct Key {
 ///
 /// An accessor that cannot give what it is asked for refuses the call and returns a harmless value.
 /// The lowering need not check: whatever it builds for a refused call is thrown away.
+///
+/// Ranks are as lib/Dialect/Aten/Ranks.def says. While a Call lives, what the builders expect of
+/// sizes refuses it if that cannot hold, and becomes a guard if it depends on a dynamic size.
 class Call {
 public:
-  Call(mlir::Operation *op, mlir::ImplicitLocOpBuilder &builder) : op(op), builder(builder) {}
+  Call(mlir::Operation *op, mlir::ImplicitLocOpBuilder &builder);
 
   /// "add" for `aten.add.Tensor`.
   llvm::StringRef name() const;
@@ -48,6 +51,10 @@ public:
   Sizes shape(unsigned result = 0) const { return shapeOf(op->getResult(result)); }
   DType dtype(unsigned result = 0) const { return dtypeOf(op->getResult(result)); }
   int64_t rank() const { return shape().size(); }
+  /// Of the first result. `axis` may be negative.
+  Expr size(int64_t axis);
+  /// Refuses the call unless the size that its arguments give may be the declared one.
+  void confirmSize(Expr computed, Expr declared);
 
   bool has(Key key) const;
   /// True for a Python number, even in a tensor's place, and even if only a run knows its value.
@@ -79,13 +86,13 @@ public:
   Integers integers(Key key);
   /// One integer for each of `count` axes: a lone value is repeated, and none gives `fallback`.
   Integers perAxis(Key key, int64_t count, int64_t fallback);
-  Expr expr(Key key, Expr fallback = 0) const;
+  Expr expr(Key key, Expr fallback = 0);
   Shape exprs(Key key) const;
 
   /// Axes come back counted from the front. A tensor of rank 0 accepts 0 and -1, as in eager.
   int64_t axis(Key key, int64_t rank, int64_t fallback = 0);
   Integers axes(Key key, int64_t rank);
-  /// As `axes`, in increasing order, where none means all.
+  /// As `axes`, each once and in increasing order, where none means all.
   Integers reducedAxes(Key key, int64_t rank);
 
   Tensor full(Sizes shape, DType dtype, Operand value) {
@@ -101,6 +108,8 @@ public:
   Tensor refuse(const llvm::Twine &condition);
   /// Refuses the call, and returns false, unless its first result is a float.
   bool requireFloatResult();
+  /// Refuses the call, and returns false, if a loop of `count` steps is too long to write out.
+  bool mayUnroll(int64_t count);
   bool refused() const { return wasRefused; }
 
 private:
@@ -114,6 +123,7 @@ private:
   mlir::Operation *op;
   mlir::ImplicitLocOpBuilder &builder;
   bool wasRefused = false;
+  ExpectationScope expectations;
 };
 
 } // namespace ingot::decompose

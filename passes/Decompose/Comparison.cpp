@@ -48,7 +48,7 @@ Tensor isClose(Call &c) {
 }
 
 Tensor isIn(Call &c) {
-  Tensor found = reduce(Combiner::Max, eq(left(c).unsqueeze(c.rank()), flatten(right(c))), {-1});
+  Tensor found = reduce(Combiner::Max, eq(left(c).unsqueeze(-1), flatten(right(c))), {-1});
   return c.flag("invert") ? ~found : found;
 }
 

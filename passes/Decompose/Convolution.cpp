@@ -12,6 +12,9 @@ Tensor convolve(Call &c, bool transposed) {
   weight = weight.to(x.dtype());
   Convolution convolution(c, weight);
   Sizes space = c.shape().take_back(weight.rank() - 2);
+  convolution.confirm(c, x, weight, space, transposed);
+  if (c.refused())
+    return {};
   x = x.moveAxis(1, -1);
   weight = weight.moveAxis(1, -1);
   // The bias and the cast come before any view, next to the convolution they fuse with.

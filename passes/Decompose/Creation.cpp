@@ -18,12 +18,12 @@ Tensor filled(Call &c, Key value) { return c.as(value, c.dtype()).expand(c.shape
 Tensor arange(Call &c) {
   bool whole = !isFloat(c.promoted({"start", "step"}));
   DType math = whole || !isFloat(c.dtype()) ? DType::I64 : DType::F64;
-  Tensor steps = scaled(c, c.range(c.shape()[0], math), "step");
+  Tensor steps = scaled(c, c.range(c.size(0), math), "step");
   return c.has("start") && c.constant("start") != 0.0 ? c.as("start", math) + steps : steps;
 }
 
 Tensor evenlySpaced(Call &c, Tensor start, Tensor end) {
-  Expr count = c.shape()[0];
+  Expr count = c.size(0);
   Tensor i = c.range(count, start.dtype()), last = sizeLike(i, count - 1);
   Tensor step = (end - start) / maximum(last, 1);
   // Each half counts from its own end, so both ends are exact.
@@ -53,7 +53,7 @@ Tensor triangleIndices(Call &c) {
   Tensor above = columns - rows - c.integer("offset");
   Tensor inside = lower ? above <= 0 : above >= 0;
   // Each element of the triangle goes to its rank among them, and the others to a spare slot.
-  Expr count = c.shape()[1];
+  Expr count = c.size(1);
   Tensor slot =
       where(inside, scan(Combiner::Sum, inside.to(DType::I64), 0) - 1, sizeLike(grid, count));
   auto compact = [&](Tensor values) {
@@ -64,7 +64,7 @@ Tensor triangleIndices(Call &c) {
 
 /// `formula` takes the position in the window, from 0 to 1.
 Tensor window(Call &c, llvm::function_ref<Tensor(Tensor)> formula) {
-  Expr length = c.shape()[0];
+  Expr length = c.size(0);
   if (length == 1)
     return uniform<1>(c);
   Tensor i = c.range(length, DType::F64);

@@ -7,8 +7,6 @@
 
 #include "ingot/Dialect/Aten/Steering.h"
 
-#include "llvm/ADT/StringExtras.h"
-
 namespace ingot {
 
 #define GEN_PASS_DEF_DECOMPOSE
@@ -25,12 +23,8 @@ bool mayEqual(Sizes a, Sizes b) {
                      [](Expr x, Expr y) { return !provablyLess(x, y) && !provablyLess(y, x); });
 }
 
-std::string spell(Sizes shape) {
-  return "[" + llvm::join(llvm::map_range(shape, std::mem_fn(&Expr::str)), ", ") + "]";
-}
-
 /// Gives `built` the type that the call declares for result `index`.
-Tensor conform(Call &call, unsigned index, Tensor built) {
+Tensor conform(Call &call, llvm::StringRef family, unsigned index, Tensor built) {
   Sizes shape = call.shape(index);
   if (!built)
     return call.refuse("where the program uses result " + llvm::Twine(index));
@@ -39,6 +33,11 @@ Tensor conform(Call &call, unsigned index, Tensor built) {
   if (!mayEqual(built.shape(), shape))
     return call.refuse("where its arguments give the shape " + spell(built.shape()) +
                        " and the archive declares " + spell(shape));
+  // Only these families compute integers as floats.
+  if (isFloat(built.dtype()) && !isFloat(call.dtype(index)) &&
+      !llvm::is_contained({"Creation", "Random", "Solver"}, family))
+    return call.refuse("where its arguments give floats and the archive declares " +
+                       dtypeName(call.dtype(index)));
   return built.to(call.dtype(index)).expand(shape);
 }
 
@@ -49,6 +48,19 @@ void eraseUnused(mlir::Operation *last, mlir::Operation *stop) {
     if (mlir::isOpTriviallyDead(built))
       built->erase();
   }
+}
+
+/// The operations' own verifiers find the types that do not go together.
+void verifyBuilt(Call &call, mlir::Operation *last, mlir::Operation *stop) {
+  std::string cause;
+  if (last != stop && !call.refused()) {
+    mlir::ScopedDiagnosticHandler handler(
+        last->getContext(), [&](mlir::Diagnostic &diagnostic) { cause = diagnostic.str(); });
+    for (mlir::Operation *op = last; op != stop; op = op->getPrevNode())
+      (void)op->getName().verifyInvariants(op);
+  }
+  if (!cause.empty())
+    call.refuse("on these types: " + cause);
 }
 
 mlir::LogicalResult lower(aten::CallOp op) {
@@ -66,12 +78,14 @@ mlir::LogicalResult lower(aten::CallOp op) {
   for (auto [index, result] : llvm::enumerate(op.getResults())) {
     if (result.use_empty() || call.refused())
       continue;
-    Tensor value = isEmptyResult(result) ? call.full(call.shape(index), call.dtype(index), 0)
-                                         : conform(call, index, built[index]);
+    Tensor value = isEmptyResult(result)
+                       ? call.full(call.shape(index), call.dtype(index), 0)
+                       : conform(call, op.getOperator().family, index, built[index]);
     if (value)
       result.replaceAllUsesWith(value.value());
   }
   eraseUnused(op->getPrevNode(), before);
+  verifyBuilt(call, op->getPrevNode(), before);
   if (call.refused())
     return mlir::failure();
   op.erase();

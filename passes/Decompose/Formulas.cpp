@@ -7,12 +7,12 @@
 
 namespace ingot::decompose {
 
-//===- Shapes
-//-----------------------------------------------------------------------------------===//
+//===- Shapes ---------------------------------------------------------------------------------===//
 
 Shape replaced(Sizes list, int64_t position, Expr value) {
   Shape result(list);
-  result[position] = value;
+  if (expect(position >= 0 && position < std::ssize(list), "tensors of a higher rank"))
+    result[position] = value;
   return result;
 }
 
@@ -39,6 +39,12 @@ Integers axesFrom(int64_t first, int64_t end) {
   return axes;
 }
 
+Integers allButChannels(Tensor x) {
+  Integers axes = axesFrom(2, x.rank());
+  axes.push_back(0);
+  return axes;
+}
+
 Expr countAlong(Tensor x, Axes axes) {
   Expr count = 1;
   for (int64_t axis : axes)
@@ -46,8 +52,7 @@ Expr countAlong(Tensor x, Axes axes) {
   return count;
 }
 
-//===- Constants
-//--------------------------------------------------------------------------------===//
+//===- Constants ------------------------------------------------------------------------------===//
 
 Operand lowest(DType dtype) {
   if (isFloat(dtype))
@@ -95,8 +100,7 @@ Tensor positions(Tensor x, int64_t axis) {
   return iota(x.getBuilder(), x.shape(), [&](Sizes at) { return at[x.axis(axis)]; });
 }
 
-//===- Data movement
-//----------------------------------------------------------------------------===//
+//===- Data movement --------------------------------------------------------------------------===//
 
 Tensor atLeast1D(Tensor x) { return withRank(x, 1); }
 
@@ -170,8 +174,18 @@ Tensor scatterAlong(Tensor x, int64_t axis, Tensor index, Tensor updates,
       {x.axis(axis)}, {index}, combiner);
 }
 
-//===- Elementwise
-//------------------------------------------------------------------------------===//
+Tensor aboveDiagonal(Tensor matrix, Expr count) {
+  Expr order = matrix.size(0);
+  // Each goes to its rank among them, and the others to a spare slot.
+  Tensor i = positions(matrix, 0), j = positions(matrix, 1);
+  Tensor rank = i * sizeLike(i, order) - i * (i + 1) / 2 + j - i - 1;
+  Tensor slot = flatten(where(j > i, rank, sizeLike(i, count)));
+  return scatterAlong(full(matrix.getBuilder(), count + 1, matrix.dtype(), 0), 0, slot,
+                      flatten(matrix))
+      .slice(0, 0, count);
+}
+
+//===- Elementwise ----------------------------------------------------------------------------===//
 
 Tensor isInf(Tensor x) {
   return isFloat(x.dtype()) ? eq(abs(x), kInfinity) : fullLike(x, 0).to(DType::Bool);
@@ -242,8 +256,14 @@ Tensor scaled(Call &call, Tensor x, Key key) {
   return multiply(x, call.as(key, x.dtype()));
 }
 
-//===- Reductions
-//-------------------------------------------------------------------------------===//
+//===- Reductions -----------------------------------------------------------------------------===//
+
+Tensor degreesOfFreedom(Call &call, Tensor x, Axes axes) {
+  Tensor correction = call.has("correction")
+                          ? call.as("correction", x.dtype())
+                          : call.full({}, x.dtype(), call.flag("unbiased", true));
+  return relu(sizeLike(x, countAlong(x, axes)) - correction);
+}
 
 Combiner combinerFor(Combiner combiner, DType dtype) {
   if (dtype == DType::Bool && combiner == Combiner::Sum)
@@ -302,10 +322,11 @@ Tensor affine(Tensor x, Tensor weight, Tensor bias) {
   return bias ? x + bias.to(x.dtype()) : x;
 }
 
-//===- Products
-//---------------------------------------------------------------------------------===//
+//===- Products -------------------------------------------------------------------------------===//
 
 Tensor matrixProduct(Tensor a, Tensor b) {
+  if (!expect(a.rank() > 0 && b.rank() > 0, "each factor to have an axis"))
+    return a;
   if (b.rank() == 1)
     return matrixProduct(a, b.unsqueeze(1)).select(-1, 0);
   if (b.rank() == 2 && a.rank() != 2)
@@ -314,6 +335,7 @@ Tensor matrixProduct(Tensor a, Tensor b) {
   if (a.rank() == 1)
     return matrixProduct(a.unsqueeze(0), b).select(-2, 0);
   if (a.size(-1) == 0) {
+    expectEqual(0, b.size(-2), {});
     Shape batch = broadcastShapes(a.shape().drop_back(2), b.shape().drop_back(2));
     return full(a.getBuilder(), joined(batch, {a.size(-2), b.size(-1)}),
                 accumulationType(a.dtype()), 0);

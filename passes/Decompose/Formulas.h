@@ -10,9 +10,9 @@ namespace ingot::decompose {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr double kSeluAlpha = 1.6732632423543772, kSeluScale = 1.0507009873554805;
 
-//===- Shapes
-//-----------------------------------------------------------------------------------===//
+//===- Shapes ---------------------------------------------------------------------------------===//
 
 Shape replaced(Sizes list, int64_t position, Expr value);
 Shape inserted(Sizes list, int64_t position, Expr value);
@@ -20,11 +20,12 @@ Shape erased(Sizes list, int64_t position);
 Shape joined(Sizes first, Sizes second);
 /// `first`, ..., `end - 1`.
 Integers axesFrom(int64_t first, int64_t end);
+/// The axes that a batch norm takes its statistics over.
+Integers allButChannels(Tensor x);
 Expr countAlong(Tensor x, Axes axes);
 inline bool isEmpty(Tensor x) { return x.numel() == 0; }
 
-//===- Constants
-//--------------------------------------------------------------------------------===//
+//===- Constants ------------------------------------------------------------------------------===//
 
 /// The identities of Max and Min: infinite for floats.
 Operand lowest(DType dtype);
@@ -37,8 +38,7 @@ Tensor sizeLike(Tensor x, Expr size);
 /// Each element's index along `axis`, as i64.
 Tensor positions(Tensor x, int64_t axis);
 
-//===- Data movement
-//----------------------------------------------------------------------------===//
+//===- Data movement --------------------------------------------------------------------------===//
 
 using AxisMap = llvm::function_ref<Expr(Expr)>;
 
@@ -61,9 +61,10 @@ Tensor selectAlong(Tensor x, int64_t axis, Tensor index);
 /// `torch.scatter`, for `updates` that broadcast to the shape of `index`.
 Tensor scatterAlong(Tensor x, int64_t axis, Tensor index, Tensor updates,
                     std::optional<Combiner> combiner = {});
+/// The `count` elements above the diagonal of a square matrix, in row-major order.
+Tensor aboveDiagonal(Tensor matrix, Expr count);
 
-//===- Elementwise
-//------------------------------------------------------------------------------===//
+//===- Elementwise ----------------------------------------------------------------------------===//
 
 inline Tensor square(Tensor x) { return x * x; }
 inline Tensor log1p(Tensor x) { return apply(Fn::Log1p, {x}); }
@@ -99,8 +100,13 @@ void require(Tensor condition, const llvm::Twine &message);
 /// `x` times the argument `key`, which is usually 1.
 Tensor scaled(Call &call, Tensor x, Key key);
 
-//===- Reductions
-//-------------------------------------------------------------------------------===//
+//===- Reductions -----------------------------------------------------------------------------===//
+
+/// The argument `reduction` of a loss.
+enum class Reduction { None, Mean, Sum };
+inline Reduction reductionOf(Call &call) { return Reduction(call.integer("reduction")); }
+/// What a variance of `x` divides by, from the arguments `correction` and `unbiased`.
+Tensor degreesOfFreedom(Call &call, Tensor x, Axes axes);
 
 /// Sum and Prod become "any" and "all" on bools.
 Combiner combinerFor(Combiner combiner, DType dtype);
@@ -117,8 +123,7 @@ Tensor normalize(Tensor x, int64_t count, double epsilon, bool centered);
 /// x * weight + bias in the dtype of `x`. Either may be null.
 Tensor affine(Tensor x, Tensor weight, Tensor bias);
 
-//===- Products
-//---------------------------------------------------------------------------------===//
+//===- Products -------------------------------------------------------------------------------===//
 
 /// `torch.matmul`, in the accumulation type.
 Tensor matrixProduct(Tensor a, Tensor b);

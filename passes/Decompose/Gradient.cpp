@@ -24,9 +24,7 @@ Tensor dropoutBackward(Call &c) { return c.floating(0) * c.floating("mask") * c.
 
 Tensor averagePoolBackward(Call &c) {
   Tensor grad = c.floating(0);
-  Sizes input = c.shape().take_back(2), output = grad.shape().take_back(2);
-  Windows windows =
-      c.has("kernel_size") ? Windows::sliding(c, input, output) : Windows::adaptive(input, output);
+  Windows windows = Windows::pooling(c, c.shape().take_back(2), grad.shape().take_back(2));
   Tensor shares = (grad / windows.divisors(c, grad)).unsqueeze(-1).unsqueeze(-1);
   return windows.fold(shares.expand(joined(grad.shape(), windows.innerShape())));
 }
@@ -40,9 +38,9 @@ Tensor maxPoolBackward(Call &c) {
 
 Tensor embeddingBackward(Call &c) {
   Tensor indices = flatten(c.as("indices", DType::I64)).unsqueeze(1);
-  Tensor grad = c.floating(0).reshape({indices.size(0), c.shape()[1]});
+  Tensor grad = c.floating(0).reshape({indices.size(0), c.size(1)});
   auto perRow = [&](Tensor values) {
-    return scatterAlong(c.full({c.shape()[0], values.size(1)}, grad.dtype(), 0), 0,
+    return scatterAlong(c.full({c.size(0), values.size(1)}, grad.dtype(), 0), 0,
                         indices.expand(values.shape()), values, Combiner::Sum);
   };
   Tensor totals = perRow(where(eq(indices, c.as("padding_idx", DType::I64)), 0, grad));
@@ -67,6 +65,9 @@ Tensors convolutionBackward(Call &c) {
   Tensor grad = c.tensor(0), input = c.tensor("input"), weight = c.tensor("weight");
   Convolution convolution(c, weight);
   Sizes space = input.shape().drop_front(2);
+  convolution.confirm(c, input, weight, grad.shape().drop_front(2), c.flag("transposed"));
+  if (!c.mayUnroll(*llvm::max_element(convolution.stride)))
+    return {};
   Tensor bias = sum(flatten(grad.transpose(0, 1), 1, grad.rank()), {1});
   if (c.flag("transposed"))
     return {convolution.forward(grad, weight, space),
@@ -103,8 +104,6 @@ Tensors groupNormBackward(Call &c) {
   return {results[0], flatten(results[1]), flatten(results[2])};
 }
 
-constexpr int64_t kNoReduction = 0, kMean = 1;
-
 //===- Activations ----------------------------------------------------------------------------===//
 
 /// The second argument is the activation's input or its result.
@@ -138,7 +137,7 @@ Tensor leakyBackward(Call &c) {
 //===- Views ----------------------------------------------------------------------------------===//
 
 Tensor placeAlong(Call &c, Tensor grad, int64_t axis, Expr start, Expr step) {
-  Expr size = c.shape()[axis];
+  Expr size = c.size(axis);
   start = min(max(start + size * isLess(start, 0), 0), size);
   auto source = [&](Sizes at) {
     return joined(replaced(at, axis, floorDiv(at[axis] - start, step)),
@@ -160,7 +159,7 @@ Tensor selectBackward(Call &c) {
 
 Tensor squaredErrorBackward(Call &c) {
   Tensor slope = 2 * (c.floating(1) - c.floating(2));
-  if (c.integer("reduction") == kMean)
+  if (reductionOf(c) == Reduction::Mean)
     slope = slope / sizeLike(slope, slope.numel());
   return slope * c.floating(0);
 }
@@ -170,25 +169,23 @@ Tensor likelihoodBackward(Call &c) {
   int64_t axis = c.rank() > 1;
   Shape rows = replaced(c.shape(), axis, 1);
   Tensor target = c.as("target", DType::I64).reshape(rows), grad = -c.as(0, math);
-  if (c.integer("reduction") == kNoReduction)
+  if (reductionOf(c) == Reduction::None)
     grad = grad.reshape(rows);
-  if (c.integer("reduction") == kMean)
+  if (reductionOf(c) == Reduction::Mean)
     grad = grad / c.as("total_weight", math);
   grad = affine(grad, alongAxis(c.tensor("weight"), axis, c.rank()), {});
   Tensor counted = ne(target, c.as("ignore_index", DType::I64));
   return where(counted & eq(positions(c.tensor("self"), axis), target), grad, 0);
 }
 
-Integers allButChannels(Tensor x) {
-  Integers axes = axesFrom(2, x.rank());
-  axes.push_back(0);
-  return axes;
-}
-
 Tensors batchNormBackward(Call &c) {
   Tensor grad = c.floating(0), x = c.floating("input");
   auto perChannel = [&](Key key) { return alongAxis(c.floating(key), 1, x.rank()); };
   bool training = c.flag("train");
+  if (!expect(training ? c.has("save_mean") && c.has("save_invstd")
+                       : c.has("running_mean") && c.has("running_var"),
+              "the statistics that it normalized by"))
+    return {};
   Tensor inverse =
       training ? perChannel("save_invstd") : rsqrt(perChannel("running_var") + c.real("eps"));
   Tensor unit = (x - perChannel(training ? "save_mean" : "running_mean")) * inverse;
@@ -202,6 +199,8 @@ Tensors batchNormBackward(Call &c) {
 /// Returns the new running statistics, where other forms write them.
 Tensors functionalBatchNorm(Call &c) {
   Tensors results = (*findLowering("native_batch_norm.default"))(c);
+  if (c.refused())
+    return {};
   results.append({c.floating("running_mean"), c.floating("running_var")});
   if (!c.flag("training"))
     return results;

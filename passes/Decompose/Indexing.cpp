@@ -4,6 +4,8 @@
 #include "Lowering.h"
 #include "Selection.h"
 
+#include "llvm/ADT/StringSwitch.h"
+
 namespace ingot::decompose {
 namespace {
 
@@ -19,12 +21,13 @@ bool isMask(Tensor index) { return index && index.dtype() <= DType::U8; }
 /// indexed axes where they are adjacent and otherwise goes first.
 class Selection {
 public:
-  Selection(Tensor x, llvm::ArrayRef<Tensor> list, bool wrap = true) : rank(x.rank()) {
-    for (auto [axis, index] : llvm::enumerate(list)) {
+  Selection(Tensor x, llvm::ArrayRef<Tensor> list) : rank(x.rank()) {
+    expect(std::ssize(list) <= rank, "at most one index for each axis");
+    for (auto [axis, index] : llvm::enumerate(list.take_front(rank))) {
       if (!index)
         continue;
       axes.push_back(axis);
-      indices.push_back(wrap ? wrapped(index, x.size(axis)) : index);
+      indices.push_back(wrapped(index, x.size(axis)));
       block = broadcastShapes(block, index.shape());
     }
     bool adjacent = !axes.empty() && axes.back() - axes.front() < std::ssize(axes);
@@ -106,7 +109,7 @@ Tensor index(Call &c) {
     return Selection(x, indices).read(x);
   if (hasScalarMask(indices))
     return c.refuse("with a mask of rank 0");
-  return withTrue(c, c.shape()[withOneTrue(c).lastOfBlock()]).read(x);
+  return withTrue(c, c.size(withOneTrue(c).lastOfBlock())).read(x);
 }
 
 /// For each true element, how many come before it in row-major order; 0 for the others.
@@ -121,6 +124,10 @@ Tensor withoutLeadingOnes(Tensor x, int64_t rank) {
 
 /// `x[:, ..., mask] = values`, where the mask's axes begin at `first`.
 Tensor putUnderMask(Tensor x, int64_t first, Tensor mask, Tensor values, bool accumulate) {
+  if (!expect(first + mask.rank() <= x.rank(), "at most one index for each axis"))
+    return {};
+  for (auto [size, indexed] : llvm::zip(mask.shape(), x.shape().drop_front(first)))
+    expectEqual(size, indexed, x.shape());
   int64_t rank = x.rank() - mask.rank() + 1;
   values = withRank(withoutLeadingOnes(values, rank), rank).to(x.dtype());
   if (isEmpty(values))
@@ -154,6 +161,8 @@ Tensor indexPut(Call &c) {
       return c.refuse("with a mask of rank 0 beside another index tensor");
     // The other indices say how many elements the mask must select.
     Selection rest = withOneTrue(c);
+    if (c.refused())
+      return {};
     count = rest.shape[rest.lastOfBlock()];
     if (count == 1)
       return c.refuse("with a mask beside nothing but other masks and single indices");
@@ -217,7 +226,7 @@ Tensor take(Call &c) {
 Tensor takeAlongDim(Call &c) {
   if (!c.has("dim"))
     return take(c);
-  Tensor x = c.tensor(0);
+  Tensor x = atLeast1D(c.tensor(0));
   int64_t axis = c.axis("dim", x.rank());
   return gatherAlong(x.expand(replaced(c.shape(), axis, x.size(axis))), axis,
                      wrapped(c.tensor("indices"), x.size(axis)).expand(c.shape()));
@@ -239,11 +248,11 @@ Tensor combineInto(Call &c, Tensor index, Tensor updates, llvm::StringRef mode) 
   if (mode.empty())
     return scatterAlong(x, axis, index, updates);
   x = widen(x);
-  auto [combiner, identity] = mode == "amax"   ? std::pair(Combiner::Max, lowest(x.dtype()))
-                              : mode == "amin" ? std::pair(Combiner::Min, highest(x.dtype()))
-                              : mode == "prod" || mode == "multiply"
-                                  ? std::pair(Combiner::Prod, Operand(1))
-                                  : std::pair(Combiner::Sum, Operand(0));
+  auto [combiner, identity] = llvm::StringSwitch<std::pair<Combiner, Operand>>(mode)
+                                  .Cases({"amax", "max"}, {Combiner::Max, lowest(x.dtype())})
+                                  .Cases({"amin", "min"}, {Combiner::Min, highest(x.dtype())})
+                                  .Cases({"prod", "multiply"}, {Combiner::Prod, 1})
+                                  .Default({Combiner::Sum, 0});
   bool includeSelf = c.flag("include_self", true);
   if (!includeSelf)
     x = scatterAlong(x, axis, index, c.full({}, x.dtype(), identity));
@@ -304,7 +313,7 @@ Tensor embeddingRenorm(Call &c) {
 
 Tensor oneHot(Call &c) {
   Tensor classes = c.as(0, DType::I64);
-  Expr count = c.shape().back();
+  Expr count = c.size(-1);
   require((classes >= 0) & (classes < sizeLike(classes, count)),
           "one_hot: a class is negative or not less than num_classes");
   return eq(classes.unsqueeze(-1), c.range(count));
@@ -319,7 +328,7 @@ Tensor embeddingBag(Call &c) {
     rows = rows * c.as("per_sample_weights", rows.dtype()).reshape({indices.numel(), 1});
 
   // Padding, and whatever follows the last offset that is included, goes to a spare bag.
-  Expr bags = c.shape()[0];
+  Expr bags = c.size(0);
   Tensor starts = scatterAlong(c.full({indices.numel() + 1}, DType::I64, 0), 0, offsets,
                                fullLike(offsets, 1), Combiner::Sum);
   Tensor bag = scan(Combiner::Sum, starts, 0).slice(0, 0, indices.numel()) - 1;
@@ -337,10 +346,7 @@ Tensor embeddingBag(Call &c) {
   int64_t mode = c.integer("mode");
   Tensor pooled = mode == kMax ? where(counts > 0, perBag(Combiner::Max, -kInfinity, rows), 0)
                                : perBag(Combiner::Sum, 0, rows);
-  if (mode == kMean)
-    pooled = pooled / maximum(counts, 1).to(rows.dtype());
-
-  return pooled;
+  return mode == kMean ? pooled / maximum(counts, 1).to(rows.dtype()) : pooled;
 }
 
 const Lowering kLowerings[] = {

@@ -8,8 +8,7 @@
 namespace ingot::decompose {
 namespace {
 
-//===- Distances
-//--------------------------------------------------------------------------------===//
+//===- Distances ------------------------------------------------------------------------------===//
 
 Tensor allPairs(Call &c, Tensor a, Tensor b) {
   return vectorNorm(a.unsqueeze(-2) - b.unsqueeze(-3), c.real("p"), {-1});
@@ -28,14 +27,7 @@ Tensor cdist(Call &c) {
 }
 
 Tensor pdist(Call &c) {
-  Tensor distances = allPairs(c, c.floating(0), c.floating(0));
-  Tensor i = positions(distances, 0), j = positions(distances, 1);
-  // The pairs above the diagonal go to their row-major rank, and the others to a spare slot.
-  Expr count = c.shape()[0];
-  Tensor rank = i * sizeLike(i, distances.size(0)) - i * (i + 1) / 2 + j - i - 1;
-  Tensor slot = flatten(where(j > i, rank, sizeLike(i, count)));
-  return scatterAlong(c.full({count + 1}, distances.dtype(), 0), 0, slot, flatten(distances))
-      .slice(0, 0, count);
+  return aboveDiagonal(allPairs(c, c.floating(0), c.floating(0)), c.size(0));
 }
 
 Tensor distance(Call &c, Key from, Key to) {
@@ -59,12 +51,7 @@ Tensor cosineSimilarity(Call &c) {
   return sum(unit(a) * unit(b), {axis});
 }
 
-//===- Losses of single elements
-//----------------------------------------------------------------===//
-
-enum class Reduction { None, Mean, Sum };
-
-Reduction reductionOf(Call &c) { return Reduction(c.integer("reduction")); }
+//===- Losses of single elements --------------------------------------------------------------===//
 
 template <Tensor (*loss)(Call &)>
 Tensor reduced(Call &c) {
@@ -130,8 +117,7 @@ Tensor hingeEmbedding(Call &c) {
   return where(ne(target, 1), relu(c.real("margin") - x), 0) + where(ne(target, -1), x, 0);
 }
 
-//===- Losses of vectors
-//------------------------------------------------------------------------===//
+//===- Losses of vectors ----------------------------------------------------------------------===//
 
 Tensor cosineEmbedding(Call &c) {
   Tensor a = c.floating(0), b = c.floating(1), target = c.floating("target");
@@ -166,8 +152,7 @@ Tensor multiLabelMargin(Call &c) {
          sizeLike(x, x.size(1));
 }
 
-//===- Losses over classes
-//----------------------------------------------------------------------===//
+//===- Losses over classes --------------------------------------------------------------------===//
 
 /// Gives the loss and the total weight of the targets, which is what a mean divides by.
 Tensors negativeLogLikelihood(Call &c, Tensor logP) {

@@ -16,7 +16,7 @@ struct Lowering {
 
   Tensors operator()(Call &call) const { return one ? Tensors{one(call)} : many(call); }
 
-  /// Separated by spaces. "max.dim" is one row; "max" is every row of `max` not named elsewhere.
+  /// As `ByOperatorName` reads them.
   const char *names;
 
 private:

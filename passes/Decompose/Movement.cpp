@@ -7,8 +7,7 @@
 namespace ingot::decompose {
 namespace {
 
-//===- Joining
-//----------------------------------------------------------------------------------===//
+//===- Joining --------------------------------------------------------------------------------===//
 
 /// Joins the list of tensors, each prepared by `prepare`.
 Tensor join(Call &c, int64_t axis, llvm::function_ref<Tensor(Tensor)> prepare) {
@@ -16,9 +15,15 @@ Tensor join(Call &c, int64_t axis, llvm::function_ref<Tensor(Tensor)> prepare) {
   for (Tensor part : c.tensors(0))
     if (!isEmpty(part))
       parts.push_back(prepare(part.to(c.dtype())));
+  auto hasRank = [&](Tensor part) { return part.rank() == c.rank() && axis < c.rank(); };
+  if (!expect(!parts.empty() && llvm::all_of(parts, hasRank), "tensors that make up its result"))
+    return {};
   // The other sizes are equal, but may be spelled with different symbols.
-  for (Tensor &part : parts)
-    part = part.expand(replaced(c.shape(), axis, part.size(axis)));
+  for (Tensor &part : parts) {
+    Shape shape = replaced(c.shape(), axis, part.size(axis));
+    expectEqual(part.numel(), sym::product(shape), shape);
+    part = part.expand(shape);
+  }
   return concat(parts, axis);
 }
 
@@ -28,7 +33,7 @@ Tensor cat(Call &c) {
 
 Tensor stackAlongDim(Call &c) {
   int64_t axis = c.axis("dim", c.rank());
-  return join(c, axis, [&](Tensor x) { return x.unsqueeze(axis); });
+  return join(c, axis, [&](Tensor x) { return x.unsqueeze(std::min(axis, x.rank())); });
 }
 
 Tensor vstack(Call &c) {
@@ -45,8 +50,9 @@ Tensor columnStack(Call &c) {
 
 Tensor chunkCat(Call &c) {
   int64_t axis = c.rank() - 2;
-  Expr chunks = c.shape()[axis];
+  Expr chunks = c.size(axis);
   return join(c, axis + 1, [&](Tensor x) {
+    x = withRank(x, axis + 1);
     x = padAlong(x, axis, ceilDiv(x.size(axis), chunks) * chunks, [](Expr i) { return i; }, 0);
     Expr length = floorDiv(sym::product(x.shape().drop_front(axis)), chunks);
     return x.reshape(joined(x.shape().take_front(axis), {chunks, length}));
@@ -59,10 +65,11 @@ Tensor blockDiagonal(Call &c) {
   for (Tensor block : c.tensors(0)) {
     block = withRank(block.to(c.dtype()), 2);
     if (block.size(0) != 0)
-      rows.push_back(padAlong(block, 1, c.shape()[1], [&](Expr i) { return i - column; }, 0));
+      rows.push_back(padAlong(block, 1, c.size(1), [&](Expr i) { return i - column; }, 0));
     column = column + block.size(1);
   }
-  return concat(rows, 0);
+  c.confirmSize(column, c.size(1));
+  return expect(!rows.empty(), "tensors that make up its result") ? concat(rows, 0) : Tensor();
 }
 
 Tensor cartesianProduct(Call &c) {
@@ -75,13 +82,16 @@ Tensor cartesianProduct(Call &c) {
   return stack(columns, 1).reshape(c.shape());
 }
 
-//===- Repeating and reordering
-//-----------------------------------------------------------------===//
+//===- Repeating and reordering ---------------------------------------------------------------===//
 
 Tensor repeat(Call &c) {
   Tensor x = withRank(c.tensor(0), c.rank());
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    x = viewAlong(x, axis, c.shape()[axis], [&](Expr i) { return mod(i, x.size(axis)); });
+  Shape counts = c.exprs(1);
+  counts.insert(counts.begin(), std::max<int64_t>(c.rank() - std::ssize(counts), 0), 1);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    c.confirmSize(x.size(axis) * counts[axis], c.size(axis));
+    x = viewAlong(x, axis, c.size(axis), [&](Expr i) { return mod(i, x.size(axis)); });
+  }
   return x;
 }
 
@@ -102,12 +112,14 @@ Tensor runIndices(Call &c, Tensor lengths, Expr total) {
 
 Tensor repeatInterleave(Call &c) {
   if (!c.has("self"))
-    return runIndices(c, c.tensor("repeats"), c.shape()[0]);
-  Tensor x = c.has("dim") ? c.tensor(0) : flatten(c.tensor(0));
+    return runIndices(c, c.tensor("repeats"), c.size(0));
+  Tensor x = c.has("dim") ? atLeast1D(c.tensor(0)) : flatten(c.tensor(0));
   int64_t axis = c.axis("dim", x.rank());
-  Expr total = c.shape()[axis];
-  if (c.isNumber("repeats"))
+  Expr total = c.size(axis);
+  if (c.isNumber("repeats")) {
+    c.confirmSize(x.size(axis) * c.expr("repeats"), total);
     return viewAlong(x, axis, total, [&](Expr i) { return floorDiv(i, c.expr("repeats")); });
+  }
   return selectAlong(x, axis, runIndices(c, c.tensor("repeats").expand({x.size(axis)}), total));
 }
 
@@ -119,6 +131,8 @@ Tensor rolled(Tensor x, int64_t axis, Expr shift) {
 Tensor roll(Call &c) {
   Tensor x = c.tensor(0);
   Shape shifts = c.exprs("shifts");
+  if (!expect(shifts.size() == std::max<size_t>(c.exprs("dims").size(), 1), "a shift for each dim"))
+    return {};
   if (x.rank() == 0 || c.exprs("dims").empty())
     return rolled(flatten(x), 0, shifts[0]).reshape(x.shape());
   for (auto [axis, shift] : llvm::zip(c.axes("dims", x.rank()), shifts))
@@ -128,8 +142,8 @@ Tensor roll(Call &c) {
 
 template <int roundUp>
 Tensor centerSpectrum(Call &c) {
-  Tensor x = c.tensor(0);
-  for (int64_t axis : c.reducedAxes("dim", x.rank()))
+  Tensor x = atLeast1D(c.tensor(0));
+  for (int64_t axis : c.has("dim") ? c.axes("dim", x.rank()) : axesFrom(0, x.rank()))
     x = rolled(x, axis, floorDiv(x.size(axis) + roundUp, 2));
   return x;
 }
@@ -144,6 +158,8 @@ Tensor flipDims(Call &c) {
 Tensor rot90(Call &c) {
   Tensor x = c.tensor(0);
   Integers plane = c.axes("dims", x.rank());
+  if (!expect(plane.size() == 2 && plane[0] != plane[1], "two different axes"))
+    return {};
   for (int64_t turns = c.integer("k") & 3; turns > 0; --turns)
     x = flip(x, plane[1]).transpose(plane[0], plane[1]);
   return x;
@@ -162,7 +178,7 @@ Tensor shuffle(Call &c, Sizes pieces, Axes order) {
 Tensor pixelShuffle(Call &c) {
   Tensor x = c.tensor(0);
   Expr factor = c.expr("upscale_factor");
-  return shuffle(c, {c.shape().end()[-3], factor, factor, x.size(-2), x.size(-1)}, {0, 3, 1, 4, 2});
+  return shuffle(c, {c.size(-3), factor, factor, x.size(-2), x.size(-1)}, {0, 3, 1, 4, 2});
 }
 
 Tensor pixelUnshuffle(Call &c) {
@@ -174,16 +190,25 @@ Tensor pixelUnshuffle(Call &c) {
 Tensor channelShuffle(Call &c) {
   Tensor x = c.tensor(0);
   Expr groups = c.expr("groups"), each = floorDiv(x.size(1), groups);
+  expectEqual(each * groups, x.size(1), x.shape());
   return viewAlong(x, 1, x.size(1),
                    [&](Expr i) { return mod(i, groups) * each + floorDiv(i, groups); });
 }
 
-//===- Padding
-//----------------------------------------------------------------------------------===//
+//===- Padding --------------------------------------------------------------------------------===//
 
 Tensor padded(Call &c, llvm::StringRef mode) {
   Tensor x = c.tensor(0);
   Shape amounts = c.exprs(1);
+  if (!expect(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
+              "two amounts for each axis that it pads"))
+    return {};
+  Shape sizes(x.shape());
+  for (auto [index, amount] : llvm::enumerate(amounts))
+    sizes[sizes.size() - 1 - index / 2] = sizes[sizes.size() - 1 - index / 2] + amount;
+  for (auto [size, declared] : llvm::zip(sizes, c.shape()))
+    c.confirmSize(size, declared);
+
   auto map = [&](Sizes at) {
     Shape source(at);
     for (int64_t pair = 0; 2 * pair < std::ssize(amounts); ++pair) {
@@ -196,6 +221,8 @@ Tensor padded(Call &c, llvm::StringRef mode) {
       } else if (mode == "circular") {
         // What wraps around is what is left after negative amounts have cropped.
         Expr first = max(-before, 0), length = last + 1 - first - max(-amounts[2 * pair + 1], 0);
+        expect(max(isLess(0, length), isLessEqual(sym::product(c.shape()), 0)),
+               "elements to wrap around");
         i = first + mod(i - first, length);
       }
       source[axis] = i;
@@ -207,19 +234,27 @@ Tensor padded(Call &c, llvm::StringRef mode) {
   return pad(x, c.shape(), map, c.has("value") ? c.as("value", x.dtype()) : Operand(0));
 }
 
-//===- Triangles and diagonals
-//------------------------------------------------------------------===//
+//===- Triangles and diagonals ----------------------------------------------------------------===//
 
 template <bool lower>
 Tensor triangle(Call &c) {
   Tensor x = c.tensor(0);
-  Tensor above =
-      c.iota(x.shape().take_back(2), [&](Sizes at) { return at[1] - at[0] - c.expr("diagonal"); });
+  Expr diagonal = c.expr("diagonal");
+  if (diagonal.isConstant())
+    diagonal = std::clamp(diagonal.offset(), -kMostElements, kMostElements);
+  Tensor above = c.iota(x.shape().take_back(2), [&](Sizes at) { return at[1] - at[0] - diagonal; });
   return where(lower ? above <= 0 : above >= 0, x, 0);
 }
 
 /// The last axis of `x` becomes a diagonal of the result's axes `first` and `second`.
 Tensor onDiagonal(Call &c, Tensor x, int64_t offset, int64_t first, int64_t second) {
+  if (!expect(first != second, "two different axes"))
+    return {};
+  Shape others = erased(erased(c.shape(), std::max(first, second)), std::min(first, second));
+  for (auto [size, declared] : llvm::zip(x.shape(), others))
+    c.confirmSize(size, declared);
+  for (int64_t axis : {first, second})
+    c.confirmSize(x.size(-1) + max(offset, -Expr(offset)), c.size(axis));
   Tensor spread = pad(
       x, c.shape(),
       [&](Sizes at) {

@@ -57,6 +57,10 @@ Tensors groupNorm(Call &c) {
   return withStatistics(c, result, rows, {2});
 }
 
+bool hasRunningStatistics(Call &c) {
+  return expect(c.has("running_mean") && c.has("running_var"), "running statistics");
+}
+
 /// One multiplication and one addition for each element, which fit a convolution's epilogue.
 Tensor byRunningStatistics(Call &c) {
   Tensor scale = 1 / sqrt(perChannel(c, "running_var") + c.real("eps"));
@@ -67,20 +71,21 @@ Tensor byRunningStatistics(Call &c) {
 
 Tensor instanceNorm(Call &c) {
   if (!c.flag("use_input_stats"))
-    return byRunningStatistics(c);
+    return hasRunningStatistics(c) ? byRunningStatistics(c) : Tensor();
   return channelAffine(c, normalize(c.floating(0), c.rank() - 2, c.real("eps"), true));
 }
 
-/// The importer has already spelled out the update of the running statistics.
+/// Functionalization has already spelled out the update of the running statistics.
 Tensors batchNorm(Call &c) {
+  bool training = c.flag("training", c.name() == "_batch_norm_with_update");
+  if (!training && !hasRunningStatistics(c))
+    return {};
   // Outside training, the statistics that eager returns are empty on a CPU and these on a GPU.
-  if (!c.flag("training", c.name() == "_batch_norm_with_update"))
+  if (!training)
     return {byRunningStatistics(c), c.floating("running_mean"),
             rsqrt(c.floating("running_var") + c.real("eps"))};
   Tensor x = c.floating(0);
-  Integers axes = axesFrom(2, x.rank());
-  axes.push_back(0);
-  Moments moments(x, axes);
+  Moments moments(x, allButChannels(x));
   Tensor inverse = 1 / sqrt(moments.variance + c.real("eps"));
   return {channelAffine(c, (x - moments.center) * inverse), flatten(moments.center),
           flatten(inverse)};

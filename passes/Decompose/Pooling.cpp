@@ -7,9 +7,7 @@ namespace ingot::decompose {
 namespace {
 
 Windows windowsOf(Call &c, int count) {
-  Sizes input = c.tensor(0).shape().take_back(count), output = c.shape().take_back(count);
-  return c.has("kernel_size") ? Windows::sliding(c, input, output)
-                              : Windows::adaptive(input, output);
+  return Windows::pooling(c, c.tensor(0).shape().take_back(count), c.shape().take_back(count));
 }
 
 template <int count>

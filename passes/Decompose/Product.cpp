@@ -34,6 +34,8 @@ Tensor groupedProduct(Call &c) {
     return c.refuse("with groups that split the second operand's columns or the inner axis");
   if (rows.rank() == 3)
     return matrixProduct(rows, weights);
+  if (!expect(c.has("offs"), "'offs' to say where each group ends"))
+    return {};
   TensorType sums = rows.type().with(c.shape()).with(accumulationType(rows.dtype()));
   return rows.wrap(GroupedMatmulOp::create(rows.getBuilder(), sums, rows.value(),
                                            weights.transpose(1, 2).value(),
@@ -90,7 +92,7 @@ Tensor cross(Call &c) {
 Tensor kron(Call &c) {
   Tensor a = withRank(c.as(0, c.dtype()), c.rank()), b = withRank(c.as(1, c.dtype()), c.rank());
   for (int64_t axis = 0; axis < c.rank(); ++axis) {
-    Expr size = c.shape()[axis], block = b.size(axis);
+    Expr size = c.size(axis), block = b.size(axis);
     a = viewAlong(a, axis, size, [&](Expr i) { return floorDiv(i, block); });
     b = viewAlong(b, axis, size, [&](Expr i) { return mod(i, block); });
   }
@@ -124,8 +126,7 @@ Tensor vandermonde(Call &c) {
   return c.flag("increasing", true) ? powers : flip(powers, -1);
 }
 
-//===- Contractions over labelled axes
-//----------------------------------------------------------===//
+//===- Contractions over labelled axes --------------------------------------------------------===//
 
 /// A tensor with a distinct label for each axis.
 struct Labelled {
@@ -151,6 +152,9 @@ struct Labelled {
   }
 
   Tensor arranged(Axes order, Sizes shape) const {
+    for (auto [label, size] : llvm::zip(labels, tensor.shape()))
+      if (size != 1 && llvm::is_contained(order, label))
+        expectEqual(size, shape[llvm::find(order, label) - order.begin()], shape);
     return tensor.view(shape, [&](Sizes at) {
       return llvm::map_to_vector<4>(labels, [&](int64_t label) {
         const auto *found = llvm::find(order, label);
@@ -199,6 +203,8 @@ Labelled contractPair(Labelled a, Labelled b, Axes needed) {
 
 /// Contracts from left to right, into the call's shape.
 Tensor contract(Call &c, llvm::ArrayRef<Labelled> operands, Axes output) {
+  if (!expect(std::ssize(output) == c.rank(), "a result of rank " + llvm::Twine(output.size())))
+    return {};
   Labelled result = operands[0];
   for (size_t next = 1; next < operands.size(); ++next) {
     Integers needed(output);
@@ -249,6 +255,10 @@ Tensor einsum(Call &c) {
 
 Tensor contractAxes(Call &c, Axes leftAxes, Axes rightAxes) {
   Tensor a = c.as(0, c.dtype()), b = c.as(1, c.dtype());
+  if (!expect(leftAxes.size() == rightAxes.size() &&
+                  std::ssize(leftAxes) <= std::min(a.rank(), b.rank()),
+              "an axis of each operand for each contraction"))
+    return {};
   Integers left = axesFrom(0, a.rank()), right = axesFrom(a.rank(), a.rank() + b.rank());
   for (auto [from, to] : llvm::zip(leftAxes, rightAxes))
     right[to] = left[from];

@@ -118,7 +118,7 @@ Tensor multinomial(Call &c) {
   require((weights >= 0) & (weights < kInfinity),
           "multinomial: a probability is negative, infinite or NaN");
   require(reduce(Combiner::Max, weights, {-1}) > 0, "multinomial: the probabilities are all 0");
-  Expr count = c.shape().back();
+  Expr count = c.size(-1);
   if (c.flag("replacement") && count != 1) {
     Tensor ends = scan(Combiner::Sum, weights.to(DType::F64), -1);
     Tensor total = ends.slice(-1, ends.size(-1) - 1, 1);
@@ -211,7 +211,7 @@ const Lowering kLowerings[] = {
     {"rand rand_like uniform", uniform},
     {"randn randn_like normal normal_functional", normal},
     {"randint randint_like random", randomIntegers},
-    {"randperm", [](Call &c) { return argsort(bitsLike(blank(c)), c.shape()[0]); }},
+    {"randperm", [](Call &c) { return argsort(bitsLike(blank(c)), c.size(0)); }},
     {"log_normal", [](Call &c) { return exp(normal(c)); }},
     {"exponential", [](Call &c) { return -log(positiveLike(blank(c))) / c.real("lambd"); }},
     {"cauchy", cauchy},

@@ -13,6 +13,7 @@ using Cell = Tensors (*)(Tensor input, Tensor hidden, const Tensors &state);
 
 Tensor gate(Tensor gates, int index, int count) {
   Expr width = floorDiv(gates.size(-1), count);
+  expectEqual(width * count, gates.size(-1), gates.shape());
   return gates.slice(-1, index * width, width);
 }
 
@@ -57,9 +58,13 @@ struct Layer {
   Tensor inputWeight, hiddenWeight, inputBias, hiddenBias, projection;
 };
 
+bool hasState(Call &c, Cell cell) {
+  return expect(c.tensors("hx").size() == (cell == lstmCell ? 2 : 1), "one state for each result");
+}
+
 template <Cell cell>
 Tensors oneStep(Call &c) {
-  if (!c.requireFloatResult())
+  if (!c.requireFloatResult() || !hasState(c, cell))
     return {};
   Layer layer{c.tensor("w_ih"), c.tensor("w_hh"), c.tensor("b_ih"), c.tensor("b_hh")};
   return layer.step(cell, linear(c.tensor(0), layer.inputWeight, layer.inputBias), c.tensors("hx"));
@@ -67,7 +72,7 @@ Tensors oneStep(Call &c) {
 
 template <Cell cell>
 Tensors layers(Call &c) {
-  if (!c.requireFloatResult())
+  if (!c.requireFloatResult() || !hasState(c, cell))
     return {};
   auto timeFirst = [&](Tensor x) { return c.flag("batch_first") ? x.transpose(0, 1) : x; };
   Tensor sequence = timeFirst(c.tensor(0));
@@ -78,11 +83,20 @@ Tensors layers(Call &c) {
 
   Tensors weights = c.tensors("params"), initial = c.tensors("hx"), outputs;
   llvm::SmallVector<Tensors, 2> finals(initial.size());
-  size_t each = weights.size() / count;
+  size_t each = weights.size() / count, plain = c.flag("has_biases") ? 4 : 2;
+  if (!expect(each * count == weights.size() && (each == plain || each == plain + 1),
+              "the weights of each layer and direction") ||
+      !expect(*length > 0, "a sequence of at least one step") || !c.mayUnroll(*length) ||
+      !c.mayUnroll(*length * count))
+    return {};
   for (int64_t index = 0; index < count; ++index) {
     const Tensor *own = &weights[index * each];
     Layer layer{own[0], own[1], each >= 4 ? own[2] : Tensor(), each >= 4 ? own[3] : Tensor(),
                 each % 2 ? own[each - 1] : Tensor()};
+    if (!expect(own[0].rank() == 2 && own[1].rank() == 2 &&
+                    (!layer.projection || layer.projection.rank() == 2),
+                "its weights to be matrices"))
+      return {};
     Tensors state = llvm::map_to_vector<4>(initial, [&](Tensor x) { return x.select(0, index); });
     outputs.push_back(layer.run(cell, sequence, *length, index % directions, state));
     for (auto [parts, part] : llvm::zip(finals, state))

@@ -66,15 +66,22 @@ Tensor sumToSize(Call &c) {
   int64_t extra = x.rank() - c.rank();
   Integers axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis)
-    if (axis < extra || c.shape()[axis - extra] == 1)
+    if (axis < extra || c.size(axis - extra) == 1)
       axes.push_back(axis);
   return sum(x, axes).reshape(c.shape());
+}
+
+/// No elements have no extreme, and eager raises an error.
+void expectElements(Tensor x, Axes axes) {
+  expect(isLess(0, countAlong(x, axes)), "at least one element to choose from");
 }
 
 template <Combiner combiner>
 Tensor extreme(Call &c) {
   Tensor x = c.tensor(0);
-  return Over(c, x)(combiner, x);
+  Over over(c, x);
+  expectElements(x, over.axes);
+  return over(combiner, x);
 }
 
 /// The extreme value, and the position of the first element that has it.
@@ -83,6 +90,7 @@ Tensors extremeAndIndex(Call &c) {
   Tensor x = widen(c.tensor(0));
   x = c.has("dim") ? atLeast1D(x) : flatten(x);
   int64_t axis = c.axis("dim", x.rank());
+  expectElements(x, axis);
   Tensor best = reduce(combiner, x, {axis}, true), at = positions(x, axis);
   Tensor candidates = where(eq(x, best) | isNan(x), at, sizeLike(at, x.size(axis) - 1));
   return {best.reshape(c.shape()), reduce(Combiner::Min, candidates, {axis}).reshape(c.shape())};
@@ -99,9 +107,7 @@ Tensors spreadAndMean(Call &c) {
   Tensor x = c.floating(0);
   Over over(c, x);
   Tensor center = mean(x, over.axes, true);
-  Tensor correction = c.has("correction") ? c.floating("correction")
-                                          : c.full({}, x.dtype(), c.flag("unbiased", true));
-  Tensor freedom = relu(sizeLike(x, countAlong(x, over.axes)) - correction);
+  Tensor freedom = degreesOfFreedom(c, x, over.axes);
   Tensor variance = over(Combiner::Sum, square(x - center)) / freedom;
   // Eager sums the mean that it returns in f64.
   return {root ? sqrt(variance) : variance, mean(x.to(DType::F64), over.axes, over.keep)};
@@ -123,6 +129,9 @@ Tensor matrixNorm(Call &c) {
   if (isEmpty(x))
     return c.full(c.shape(), c.dtype(), 0);
   Integers axes = c.has("dim") ? c.axes("dim", x.rank()) : Integers{0, 1};
+  if (!expect(axes.size() == 2 && axes[0] != axes[1], "two different axes") ||
+      !expect(std::abs(order) == 1 || std::isinf(order), "an order of 1, 2 or infinity"))
+    return {};
   if (std::isinf(order))
     std::swap(axes[0], axes[1]);
   Tensor totals = sum(abs(x), {axes[0]}, true);
@@ -182,6 +191,8 @@ Tensor difference(Tensor x, int64_t axis) {
 
 Tensor diff(Call &c) {
   int64_t axis = c.axis("dim", c.rank()), order = c.integer("n");
+  if (!expect(order >= 0, "'n' to be at least 0") || !c.mayUnroll(order))
+    return {};
   if (order == 0)
     return c.tensor(0);
   Tensors parts;
@@ -201,7 +212,11 @@ Tensor trapezoid(Call &c) {
   if (y.size(axis) == 0)
     return c.full(c.shape(), c.dtype(), 0);
   if (!x && !cumulative) {
-    Tensor ends = add(y.select(axis, 0), y.select(axis, y.size(axis) - 1));
+    // A dynamic axis may turn out to have no ends.
+    auto end = [&](Expr at) {
+      return padAlong(y, axis, 1, [&](Expr) { return at; }, 0).select(axis, 0);
+    };
+    Tensor ends = add(end(0), end(y.size(axis) - 1));
     return (sum(c.floating("y"), {axis}) - ends.to(computeType(c.dtype())) / 2) * c.floating("dx");
   }
   if (x)

@@ -35,20 +35,21 @@ Taps cubicTaps(Tensor at) {
   return taps;
 }
 
-//===- Interpolation
-//----------------------------------------------------------------------------===//
+//===- Interpolation --------------------------------------------------------------------------===//
 
 /// The resizing of one spatial axis.
 struct Resize {
-  Resize(Call &c, int64_t axis) : axis(axis), from(c.tensor(0).size(axis)), to(c.shape()[axis]) {
+  Resize(Call &c, int64_t axis) : axis(axis), from(c.tensor(0).size(axis)), to(c.size(axis)) {
     static constexpr const char *kNames[] = {"scales_w", "scales_h", "scales_d"};
-    factor = c.has("scale_factors")
-                 ? c.reals("scale_factors")[axis - 2]
-                 : c.real(c.rank() == 3 ? "scales" : kNames[c.rank() - 1 - axis]);
+    llvm::SmallVector<double> factors = c.reals("scale_factors");
+    bool listed = c.has("scale_factors") &&
+                  expect(std::ssize(factors) == c.rank() - 2, "a scale factor for each axis");
+    factor =
+        listed ? factors[axis - 2] : c.real(c.rank() == 3 ? "scales" : kNames[c.rank() - 1 - axis]);
     alignCorners = c.flag("align_corners");
     index = c.range(to, c.dtype() == DType::F64 ? DType::F64 : DType::F32);
     if (alignCorners)
-      step = sizeLike(index, from - 1) / sizeLike(index, max(to - 1, 1));
+      step = sizeLike(index, (from - 1) * isLess(1, to)) / sizeLike(index, max(to - 1, 1));
     else
       step = factor > 0 ? c.full({}, index.dtype(), 1 / factor)
                         : sizeLike(index, from) / sizeLike(index, to);
@@ -59,6 +60,14 @@ struct Resize {
   Tensor read(Tensor x, Tensor at) const {
     Tensor whole = at.to(DType::I64);
     return selectAlong(x, axis, clamp(whole, 0, sizeLike(whole, from - 1)));
+  }
+  /// `resized`, unless the axis keeps its size. Eager then copies it, whatever the scale factor.
+  Tensor unlessSameSize(Tensor x, Tensor resized) const {
+    Expr same = isEqual(from, to);
+    // A factor of 2 or more leaves no size as it is.
+    if (same == 0 || factor < 1 || factor >= 2)
+      return resized;
+    return where(ne(scalar(x.getBuilder(), same), 0), read(x, index), resized);
   }
   Tensor blend(Tensor x, const Taps &taps) const {
     Tensor total;
@@ -86,7 +95,9 @@ Tensor nearest(Tensor x, const Resize &resize) {
 }
 
 Tensor linearly(Tensor x, const Resize &resize) {
-  return resize.from == resize.to ? x : resize.blend(x, linearTaps(relu(resize.centers())));
+  if (resize.from == resize.to)
+    return x;
+  return resize.unlessSameSize(x, resize.blend(x, linearTaps(relu(resize.centers()))));
 }
 
 Tensor cubically(Tensor x, const Resize &resize) {
@@ -111,8 +122,8 @@ Tensor antialiased(Tensor x, const Resize &resize) {
   weights = weights / where(eq(total, 0), 1, total);
 
   Shape lined = joined(at.shape(), Shape(x.rank() - 1 - resize.axis, Expr(1)));
-  return sum(where(inside.reshape(lined), resize.read(x, at) * weights.reshape(lined), 0),
-             {resize.axis + 1});
+  Tensor terms = where(inside.reshape(lined), resize.read(x, at) * weights.reshape(lined), 0);
+  return resize.unlessSameSize(x, sum(terms, {resize.axis + 1}));
 }
 
 using Method = Tensor (*)(Tensor, const Resize &);
@@ -128,8 +139,7 @@ Tensor interpolate(Call &c) {
   return resizeAxes(c, c.floating(0), method);
 }
 
-//===- Grid sampling
-//----------------------------------------------------------------------------===//
+//===- Grid sampling --------------------------------------------------------------------------===//
 
 enum class GridMode { Linear, Nearest, Cubic };
 enum class GridPadding { Zeros, Border, Reflection };
@@ -144,7 +154,9 @@ Taps gridTaps(Call &c, Tensor values, Tensor size) {
       Tensor span = alignCorners ? size - 1 : size, folded = fmod(abs(at - edge), 2 * span);
       at = where(span > 0, minimum(folded, 2 * span - folded) + edge, 0);
     }
-    return padding == GridPadding::Zeros ? at : clamp(at, 0, size - 1);
+    // As in eager, NaN goes to the first element, and a coordinate on an edge has no gradient.
+    return padding == GridPadding::Zeros ? at
+                                         : where(at > 0, where(at < size - 1, at, size - 1), 0);
   };
   Tensor at = alignCorners ? (values + 1) * ((size - 1) / 2) : (values + 1) * (size / 2) - 0.5;
   auto mode = GridMode(c.integer("interpolation_mode"));
@@ -193,7 +205,7 @@ Tensor affineGrid(Call &c) {
   };
   Tensor grid = column(count);
   for (int64_t index = 0; index < count; ++index) {
-    Expr size = c.shape()[count - index];
+    Expr size = c.size(count - index);
     Tensor twice = (2 * positions(grid, count - index)).to(grid.dtype()) - sizeLike(grid, size - 1);
     grid = grid + column(index) *
                       (twice / sizeLike(grid, c.flag("align_corners") ? max(size - 1, 1) : size));

@@ -35,19 +35,19 @@ Tensor placesOfTrue(Tensor mask, Expr count) {
 
 Tensor nonzero(Call &c) {
   Tensor x = c.as(0, DType::Bool);
-  Tensors columns = indicesOfTrue(atLeast1D(x), c.shape()[0]);
+  Tensors columns = indicesOfTrue(atLeast1D(x), c.size(0));
   return x.rank() ? stack(columns, 1) : Tensor();
 }
 
 Tensors nonzeroColumns(Call &c) {
-  return indicesOfTrue(atLeast1D(c.as(0, DType::Bool)), c.shape()[0]);
+  return indicesOfTrue(atLeast1D(c.as(0, DType::Bool)), c.size(0));
 }
 
 Tensor maskedSelect(Call &c) {
   Tensor x = c.tensor(0), mask = c.as("mask", DType::Bool);
   Shape shape = broadcastShapes(x.shape(), mask.shape());
   return selectAlong(flatten(x.expand(shape)), 0,
-                     indicesOfTrue(flatten(mask.expand(shape)), c.shape()[0])[0]);
+                     indicesOfTrue(flatten(mask.expand(shape)), c.size(0))[0]);
 }
 
 /// The order of a matrix's rows in a dictionary, by a stable sort on each column from the last.
@@ -78,7 +78,7 @@ Tensors unique(Call &c) {
   Tensor previous = viewAlong(rows, 0, rows.size(0), [](Expr i) { return max(i - 1, 0); });
   Tensor isFirst = reduce(Combiner::Max, ne(rows, previous), {1}) | eq(positions(order, 0), 0);
 
-  Expr count = c.shape()[axis];
+  Expr count = c.size(axis);
   Tensor places = placesOfTrue(isFirst, count), starts = places.slice(0, 0, count);
   Tensor groups = scan(Combiner::Sum, isFirst.to(DType::I64), 0) - 1;
   Tensor inverse = consecutive ? groups : scatterAlong(fullLike(order, 0), 0, order, groups);
@@ -90,7 +90,7 @@ Tensors unique(Call &c) {
 Tensor bincount(Call &c) {
   Tensor bins = c.as(0, DType::I64);
   Tensor needed = maximum(reduce(Combiner::Max, bins, {0}), -1) + 1;
-  defineSize(maximum(needed, c.tensor("minlength")), c.shape()[0], std::nullopt);
+  defineSize(maximum(needed, c.tensor("minlength")), c.size(0), std::nullopt);
   DType dtype = c.has("weights") ? DType::F64 : DType::I64;
   return scatterAlong(c.full(c.shape(), dtype, 0), 0, bins,
                       c.has("weights") ? c.as("weights", dtype) : fullLike(bins, 1), Combiner::Sum);

@@ -12,6 +12,7 @@ constexpr int64_t kLargestOrder = 64;
 
 /// The number of steps to unroll, or 0 once the call has been refused.
 int64_t orderOf(Call &c, Tensor matrix) {
+  expectEqual(matrix.size(-2), matrix.size(-1), {});
   std::optional<int64_t> order = matrix.size(-1).constant();
   if (order && *order <= kLargestOrder)
     return *order;
@@ -92,8 +93,11 @@ Tensors inverse(Call &c) {
 }
 
 Tensor tensorInverse(Call &c) {
-  Tensor x = c.as(0, DType::F64),
-         matrix = flatten(flatten(x, c.integer("ind"), x.rank()), 0, c.integer("ind"));
+  Tensor x = c.as(0, DType::F64);
+  int64_t first = c.integer("ind");
+  if (!expect(first <= x.rank(), "'ind' to be at most the rank"))
+    return {};
+  Tensor matrix = flatten(flatten(x, first, x.rank()), 0, first);
   return solved(c, matrix, identityLike(matrix))[0].reshape(c.shape());
 }
 
@@ -112,6 +116,8 @@ Tensor sided(Call &c, Tensor x) { return c.flag("left") ? x : x.transpose(-1, -2
 Tensors solve(Call &c) {
   Tensor matrix = sided(c, c.as("A", DType::F64)), right = c.as("B", DType::F64);
   bool isVector = right.rank() == 1 || right.shape() == matrix.shape().drop_back();
+  if (!expect(isVector || c.rank() > 1, "a result of a higher rank"))
+    return {};
   right = right.expand(c.shape());
   Tensors results = solved(c, matrix, isVector ? right.unsqueeze(-1) : sided(c, right));
   results[0] = isVector ? results[0].select(-1, 0) : sided(c, results[0]);

@@ -36,11 +36,15 @@ Tensor rowsOf(Call &c) {
 Tensors sortAlong(Call &c, bool descending) {
   Tensor x = atLeast1D(c.tensor(0));
   int64_t axis = c.axis("dim", x.rank());
-  Sorted sorted(x.moveAxis(axis, -1), c.rank() ? c.shape()[axis] : 1, descending);
+  Expr count = c.rank() ? c.size(axis) : 1;
+  if (c.rank())
+    c.confirmSize(c.expr("k", x.size(axis)), count);
+  Sorted sorted(x.moveAxis(axis, -1), count, descending);
   return {sorted.values.moveAxis(-1, axis), sorted.indices.moveAxis(-1, axis)};
 }
 
 Tensors kthValue(Call &c) {
+  expect(isLess(0, c.expr("k")), "'k' to be at least 1");
   return Sorted(rowsOf(c), c.expr("k")).at(c, c.as("k", DType::I64) - 1);
 }
 
@@ -88,7 +92,7 @@ Tensor histc(Call &c) {
     low = low - margin;
     high = high + margin;
   }
-  Expr bins = c.shape()[0];
+  Expr bins = c.size(0);
   Tensor inside = (x >= low) & (x <= high);
   Tensor bin = minimum((x - low) * sizeLike(x, bins) / (high - low), sizeLike(x, bins - 1));
   // Comparing every element with every bin is more work than a scatter, but runs in parallel.
@@ -104,7 +108,8 @@ Tensor histc(Call &c) {
 /// The positions of the first `size` elements that are not zero.
 Tensor nonzeroStatic(Call &c) {
   Tensor x = c.as(0, DType::Bool), found = flatten(x);
-  Expr size = c.shape()[0];
+  Expr size = c.size(0);
+  c.confirmSize(c.expr("size"), size);
   Tensor rank = scan(Combiner::Sum, found.to(DType::I64), 0) - 1, spare = sizeLike(rank, size);
   Tensor slot = where(found, minimum(rank, spare), spare);
   Tensors columns;
@@ -112,7 +117,7 @@ Tensor nonzeroStatic(Call &c) {
     Tensor column = c.full({size + 1}, DType::I64, c.integer("fill_value"));
     columns.push_back(scatterAlong(column, 0, slot, flatten(positions(x, axis))).slice(0, 0, size));
   }
-  return stack(columns, 1);
+  return columns.empty() ? Tensor() : stack(columns, 1);
 }
 
 const Lowering kLowerings[] = {
@@ -132,7 +137,9 @@ const Lowering kLowerings[] = {
 } // namespace
 
 Tensor argsort(Tensor rows, Expr count, bool descending) {
-  TensorType type = rows.type().with(replaced(rows.shape(), rows.rank() - 1, count));
+  expect(isLessEqual(count, rows.size(-1)), count.str() + " <= " + rows.size(-1).str());
+  TensorType type =
+      rows.type().with(expectPossible(replaced(rows.shape(), rows.rank() - 1, count)));
   return rows.wrap(
       ArgsortOp::create(rows.getBuilder(), type.with(DType::I64), rows.value(), descending));
 }

@@ -32,8 +32,7 @@ Tensor series(Tensor x, int degree, llvm::function_ref<double(double)> ratio) {
   return total;
 }
 
-//===- Logarithms
-//-------------------------------------------------------------------------------===//
+//===- Logarithms -----------------------------------------------------------------------------===//
 
 Tensor logit(Call &c) {
   Tensor x = c.floating(0);
@@ -56,8 +55,7 @@ Tensor sinc(Call &c) {
   return where(eq(angle, 0), 1, sin(angle) / angle);
 }
 
-//===- The gamma family
-//-------------------------------------------------------------------------===//
+//===- The gamma family -----------------------------------------------------------------------===//
 
 /// B(2), B(4), ...: the Bernoulli numbers of the asymptotic series below.
 constexpr double kBernoulli[] = {1. / 6,       -1. / 30, 1. / 42,      -1. / 30,    5. / 66,
@@ -141,8 +139,7 @@ Tensor polygamma(Call &c) {
   return zeta(c.full({}, DType::F64, n + 1), x) * ((n % 2 ? 1 : -1) * std::tgamma(n + 1));
 }
 
-//===- The normal distribution
-//------------------------------------------------------------------===//
+//===- The normal distribution ----------------------------------------------------------------===//
 
 /// exp(x^2) erfc(x), by the asymptotic series where the product would overflow.
 Tensor scaledErfc(Tensor x) {
@@ -178,8 +175,7 @@ Tensor normalQuantile(Tensor p) {
   return copySign(sqrt2 * inverseErfc(2 * minimum(p, 1 - p)), p - 0.5);
 }
 
-//===- Bessel functions
-//-------------------------------------------------------------------------===//
+//===- Bessel functions -----------------------------------------------------------------------===//
 
 /// Integrals serve up to here, and Hankel's asymptotic series beyond.
 constexpr double kBesselLimit = 30;

@@ -18,6 +18,25 @@ Convolution::Convolution(Call &call, Tensor weight) {
   }
 }
 
+void Convolution::confirm(Call &call, Tensor input, Tensor weight, Sizes space,
+                          bool transposed) const {
+  expectEqual(floorDiv(weight.size(0), groups) * groups, weight.size(0), {});
+  expectEqual(input.size(1), transposed ? weight.size(0) : weight.size(1) * groups, {});
+  Integers extra = call.perAxis("output_padding", std::ssize(space), 0);
+  bool same = call.isString("padding") && call.string("padding") == "same";
+  for (auto [axis, declared] : llvm::enumerate(space)) {
+    Expr size = input.shape()[axis + 2], reach = dilation[axis] * (weight.shape()[axis + 2] - 1);
+    if (transposed)
+      size = (size - 1) * stride[axis] - 2 * padding[axis] + reach + extra[axis] + 1;
+    else if (!same)
+      size = floorDiv(size + 2 * padding[axis] - reach - 1, stride[axis]) + 1;
+    call.confirmSize(size, declared);
+    // A transposed convolution has a phase for each position in a stride.
+    if (transposed)
+      call.mayUnroll(stride[axis]);
+  }
+}
+
 Tensor Convolution::forward(Tensor input, Tensor weight, Sizes space) const {
   return convolve(input.moveAxis(1, -1), weight.moveAxis(1, -1), space, *this).moveAxis(-1, 1);
 }
@@ -48,7 +67,12 @@ Windows Windows::sliding(Call &call, Sizes input, Sizes output) {
       return min(start + length, size + margin) - max(start, -margin);
     };
     Expr places = size + 2 * padding - dilations[axis] * (length - 1);
-    Expr total = output.empty() ? ceilDiv(places, strides[axis]) : output[axis];
+    Expr total = ceilDiv(places, strides[axis]);
+    // With `ceil_mode`, one more window may overhang the end, unless it starts past the input.
+    if (call.flag("ceil_mode"))
+      total = min(ceilDiv(places - 1, strides[axis]) + 1, ceilDiv(size + padding, strides[axis]));
+    if (!output.empty())
+      call.confirmSize(std::exchange(total, output[axis]), output[axis]);
     windows.axes.push_back({position, divisor, total, length});
   }
   return windows;

@@ -13,6 +13,10 @@ struct Convolution : prim::Stepping {
   /// From the arguments `stride`, `padding`, `dilation` and `groups`.
   Convolution(Call &call, Tensor weight);
 
+  /// Refuses the call unless `input`, with a batch axis, can give a result of the spatial shape
+  /// `space`.
+  void confirm(Call &call, Tensor input, Tensor weight, Sizes space, bool transposed) const;
+
   /// These take and give PyTorch's layouts with a batch axis, and give the accumulation type.
   /// `space` is the result's spatial shape.
   Tensor forward(Tensor input, Tensor weight, Sizes space) const;
@@ -31,11 +35,16 @@ struct WindowAxis {
 
 class Windows {
 public:
-  /// From the arguments `kernel_size`, `stride`, `padding`, `dilation` and `count_include_pad`.
-  /// Without an `output`, there are as many windows as fit.
+  /// From the arguments `kernel_size`, `stride`, `padding`, `dilation`, `ceil_mode` and
+  /// `count_include_pad`. Without an `output`, there are as many windows as fit.
   static Windows sliding(Call &call, Sizes input, Sizes output);
   /// Windows that split `input` as evenly as they can.
   static Windows adaptive(Sizes input, Sizes output);
+
+  /// Whichever of those two a pooling operator has.
+  static Windows pooling(Call &call, Sizes input, Sizes output) {
+    return call.has("kernel_size") ? sliding(call, input, output) : adaptive(input, output);
+  }
 
   /// [..., input...] becomes [..., output..., window...].
   Tensor unfold(Tensor x, Operand fill) const;

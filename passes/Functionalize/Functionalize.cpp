@@ -53,14 +53,16 @@ private:
   void convertArgument(BlockArgument argument);
   void convertGlobal(aten::GlobalOp global);
   LogicalResult convertCall(CallOp call);
+  LogicalResult checkAliases(CallOp call);
   void convertReturn(func::ReturnOp terminator);
 
   LogicalResult compute(CallOp call);
   LogicalResult view(CallOp call, OpResult result);
   LogicalResult scatter(CallOp call);
-  void copy(CallOp call);
+  LogicalResult copy(CallOp call);
+  LogicalResult bitcast(CallOp call, Value source, Value result);
   LogicalResult requireCopy(CallOp call, Value source, Value result);
-  void updateRunningStats(CallOp call);
+  LogicalResult updateRunningStats(CallOp call);
   FailureOr<ViewMap> getMap(CallOp call, unsigned result, Value source, Sizes shape);
   FailureOr<ViewMap> getStridedMap(CallOp call, Value source, Sizes shape);
   void finish(Value result, Tensor value);
@@ -152,8 +154,29 @@ void Functionalizer::convertReturn(func::ReturnOp terminator) {
   func::ReturnOp::create(builder, terminator.getLoc(), results);
 }
 
+/// Later calls take a result's recorded type for that of the tensor which it stands for.
+LogicalResult Functionalizer::checkAliases(CallOp call) {
+  const aten::Operator &op = call.getOperator();
+  bool isView = op.role == aten::Role::View;
+  if (isView && op.view == aten::ViewKind::Bitcast)
+    return success();
+  for (Value result : call->getResults()) {
+    Value parent = origins.getParent(result);
+    if (op.role == aten::Role::Scatter || op.role == aten::Role::Copy)
+      parent = call.arg("self").tensor();
+    if (!parent)
+      continue;
+    aten::TensorType actual = referenceTypeOf(parent), traced = referenceTypeOf(result);
+    if (failed(requireOfSizes(call, actual.getDType() == traced.getDType(),
+                              "a result of its argument's dtype")) ||
+        (!isView && failed(requireShape(call, actual.getShape(), traced.getShape()))))
+      return failure();
+  }
+  return success();
+}
+
 LogicalResult Functionalizer::convertCall(CallOp call) {
-  if (failed(checkWrite(call, origins)))
+  if (failed(checkAliases(call)) || failed(checkWrite(call, origins)))
     return failure();
   switch (call.getOperator().role) {
   case aten::Role::Functional:
@@ -166,8 +189,7 @@ LogicalResult Functionalizer::convertCall(CallOp call) {
   case aten::Role::Scatter:
     return scatter(call);
   case aten::Role::Copy:
-    copy(call);
-    return success();
+    return copy(call);
   case aten::Role::Assert: {
     std::optional<aten::Argument> message = call.findArg("assert_msg");
     prim::AssertOp::create(builder, storages.read(call.getInputs()[0]).to(DType::Bool).value(),
@@ -220,17 +242,18 @@ LogicalResult Functionalizer::compute(CallOp call) {
       CallOp::create(builder, types, functional.name(), values,
                      builder.getArrayAttr(args.take_front(functional.schema.arguments.size())));
 
-  if (op.trait == aten::Trait::UpdatesRunningStats && !call.getWrittenTensors().empty())
-    updateRunningStats(call);
+  if (op.trait == aten::Trait::UpdatesRunningStats && !call.getWrittenTensors().empty() &&
+      failed(updateRunningStats(call)))
+    return failure();
   for (auto [result, value] : llvm::zip(call->getResults(), pure->getResults()))
     finish(result, {builder, value});
   return success();
 }
 
-void Functionalizer::updateRunningStats(CallOp call) {
+LogicalResult Functionalizer::updateRunningStats(CallOp call) {
   Tensor input = storages.read(call.arg(0).tensor());
   if (input.numel() == 0)
-    return;
+    return success();
   input = input.to(computeType(input.dtype()));
   // Instance norm takes each sample's statistics, and then their mean over the batch.
   bool perSample = call.findArg("use_input_stats").has_value();
@@ -255,10 +278,17 @@ void Functionalizer::updateRunningStats(CallOp call) {
     if (perSample)
       statistic = prim::reduce(prim::Combiner::Sum, statistic, {0}) / asFloat(input.size(0));
     Tensor old = storages.read(running);
+    if (failed(requireShape(call, old.numel(), input.size(1))))
+      return failure();
     Tensor updated =
         old.to(input.dtype()) * (1 - momentum) + statistic.reshape(old.shape()) * momentum;
-    storages.write(running, updated.to(old.dtype()));
+    updated = updated.to(old.dtype());
+    // An empty batch has no statistics.
+    if (input.numel().range().min == 0)
+      updated = prim::where(prim::scalar(builder, input.numel()) > 0, updated, old);
+    storages.write(running, updated);
   }
+  return success();
 }
 
 LogicalResult Functionalizer::view(CallOp call, OpResult result) {
@@ -270,13 +300,8 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
     finish(result, prim::full(builder, type.getShape(), type.getDType(), 0));
     return success();
   }
-  if (kind == aten::ViewKind::Bitcast) {
-    if (shares)
-      storages.addBitcast(result, source);
-    else
-      finish(result, reinterpret(storages.read(source), type.getShape(), type.getDType()));
-    return success();
-  }
+  if (kind == aten::ViewKind::Bitcast)
+    return bitcast(call, source, result);
 
   FailureOr<ViewMap> map = getMap(call, result.getResultNumber(), source, type.getShape());
   if (failed(map) || (!shares && failed(requireCopy(call, source, result))))
@@ -287,6 +312,25 @@ LogicalResult Functionalizer::view(CallOp call, OpResult result) {
     storages.addView(result, source, *map);
   else
     finish(result, map->read(storages.read(source)).to(type.getDType()));
+  return success();
+}
+
+LogicalResult Functionalizer::bitcast(CallOp call, Value source, Value result) {
+  auto inBytes = [](aten::TensorType type) {
+    sym::Shape shape(type.getShape());
+    if (shape.empty())
+      shape.push_back(1);
+    shape.back() = shape.back() * byteSize(type.getDType());
+    return shape;
+  };
+  aten::TensorType from = referenceTypeOf(source), to = referenceTypeOf(result);
+  if (failed(requireOfSizes(call, from.getRank() == to.getRank(), "a result of the same rank")) ||
+      failed(requireShape(call, inBytes(from), inBytes(to))))
+    return failure();
+  if (origins.getParent(result))
+    storages.addBitcast(result, source);
+  else
+    finish(result, reinterpret(storages.read(source), to.getShape(), to.getDType()));
   return success();
 }
 
@@ -329,12 +373,20 @@ FailureOr<ViewMap> Functionalizer::getStridedMap(CallOp call, Value source, Size
   sym::Expr start = !offset || offset->isNone()
                         ? sym::linearize(prim::applyMap(*physical.inverse, *first), physical.shape)
                         : offset->expr() - root.getOffset();
-  sym::Expr position = start, last = start;
+  if (failed(requireOfSizes(call, strides.size() == shape.size(), "a stride for each size")))
+    return failure();
+  sym::Expr position = start, last = start, elements = sym::product(physical.shape);
+  sym::Expr inside = sym::isLessEqual(0, start) * (start.range().min <= prim::kMostElements);
   for (auto [index, size, stride] : llvm::zip(prim::axisVariables(shape), shape, strides)) {
     position = position + index * stride;
     last = last + (size - 1) * stride;
+    inside = sym::min(inside, sym::isLessEqual(0, stride));
+    // A larger stride might wrap `last` around to within the storage.
+    constexpr int64_t kHarmlessStride = 1 << 12;
+    if (stride.range().min > kHarmlessStride)
+      inside = sym::min(inside, sym::isLessEqual(size - 1, sym::floorDiv(elements, stride)));
   }
-  sym::Expr inside = sym::isLessEqual(0, start) * sym::isLess(last, sym::product(physical.shape));
+  inside = inside * sym::isLess(last, elements);
   if (failed(requireOfSizes(call, sym::max(inside, sym::isEqual(sym::product(shape), 0)),
                             "to stay within the tensor whose storage it reads")))
     return failure();
@@ -370,7 +422,7 @@ Tensor isOnDiagonal(ImplicitLocOpBuilder &builder, Sizes shape, bool wrap) {
   return prim::eq(prim::iota(builder, shape, distance), 0);
 }
 
-void Functionalizer::copy(CallOp call) {
+LogicalResult Functionalizer::copy(CallOp call) {
   aten::TensorType type = referenceTypeOf(call.arg("self").tensor());
   std::optional<aten::Argument> diagonal = call.findArg("fill_value");
   aten::Argument source = diagonal ? *diagonal : call.arg("src");
@@ -381,11 +433,20 @@ void Functionalizer::copy(CallOp call) {
     value = prim::full(builder, {}, DType::F64, source.real());
   else
     value = prim::scalar(builder, source.expr());
+  sym::Shape wanted(type.getShape());
+  wanted.insert(wanted.begin(), std::max<int64_t>(value.rank() - type.getRank(), 0), 1);
+  for (auto [size, target] : llvm::zip(llvm::reverse(value.shape()), llvm::reverse(wanted)))
+    if (size != 1 && size != target &&
+        failed(requireOfSizes(call, sym::isEqual(size, target),
+                              "the shape " + prim::spell(value.shape()) + " to broadcast to " +
+                                  prim::spell(type.getShape()))))
+      return failure();
   value = value.to(type.getDType());
   if (diagonal)
     value = prim::where(isOnDiagonal(builder, type.getShape(), call.arg("wrap").boolean()), value,
                         storages.read(call.arg("self").tensor()));
   finish(call->getResult(0), ViewMap::broadcast(value.shape(), type.getShape()).read(value));
+  return success();
 }
 
 /// Whether the function still holds references, and nothing but the aten dialect on them.

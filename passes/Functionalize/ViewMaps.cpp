@@ -2,8 +2,6 @@
 
 #include "ViewMaps.h"
 
-#include "ingot/Support/Origin.h"
-
 #include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
@@ -84,17 +82,14 @@ prim::Tensor ViewMap::write(prim::Tensor source, prim::Tensor updates) const {
   return prim::scatter(source, updates, [&](Sizes) { return map; });
 }
 
-LogicalResult requireOfSizes(aten::CallOp call, Expr holds, const Twine &what) {
-  if (holds == 1)
+LogicalResult requireShape(aten::CallOp call, Sizes actual, Sizes traced) {
+  if (actual == traced)
     return success();
-  std::string text = (call.getOperator().schema.qualifiedName() + " needs " + what).str();
-  if (holds == 0)
-    return emitError(call.getLoc(), text);
-  SmallVector<Origin> origins = getOrigins(call.getLoc());
-  if (!origins.empty() && !origins[0].file.empty())
-    text += " (" + origins[0].source() + ")";
-  aten::addGuard(call->getParentOp(), holds, text);
-  return success();
+  Expr holds = actual.size() == traced.size();
+  for (auto [size, wanted] : llvm::zip(actual, traced))
+    holds = sym::min(holds, sym::isEqual(size, wanted));
+  return requireOfSizes(call, holds,
+                        "the shape " + prim::spell(actual) + " to be " + prim::spell(traced));
 }
 
 namespace {
@@ -141,6 +136,12 @@ private:
     if (actual != traced)
       require(sym::isEqual(actual, traced), actual.str() + " == " + traced.str());
   }
+  /// The view has the source's sizes, but on `dim`, where it has `sizes`.
+  void requireOtherAxes(int64_t dim, Sizes sizes) {
+    Shape expected(source);
+    expected.insert(expected.erase(expected.begin() + dim), sizes.begin(), sizes.end());
+    intact = intact && succeeded(requireShape(call, expected, shape));
+  }
 
   aten::CallOp call;
   StringRef name;
@@ -160,8 +161,9 @@ FailureOr<ViewMap> MapBuilder::build() {
   if ((keepsRank && gained != 0) || (losesAxis && gained != -1) ||
       (kind == Unfold && gained != 1) || (kind == Expand && gained < 0) ||
       ((kind == Slice || kind == Split || kind == Diagonal) && shape.empty()))
-    return emitError(call.getLoc()) << call.getCallee() << " cannot turn a tensor of rank "
-                                    << rank() << " into one of rank " << shape.size();
+    return emitError(call.getLoc())
+           << call.getOperator().schema.qualifiedName() << " cannot turn a tensor of rank "
+           << rank() << " into one of rank " << shape.size();
 
   ViewMap view;
   switch (kind) {
@@ -170,6 +172,7 @@ FailureOr<ViewMap> MapBuilder::build() {
     break;
   case Permute:
     view = ViewMap::permute(source, permutation());
+    intact = intact && succeeded(requireShape(call, view.shape, shape));
     break;
   case Expand:
     view = expand();
@@ -256,10 +259,18 @@ ViewMap MapBuilder::meshgrid() {
   std::optional<aten::Argument> indexing = call.findArg("indexing");
   bool swapped = indexing && indexing->string() == "xy" && shape.size() > 1 && result < 2;
   require(rank() <= 1 && result < shape.size() ? 1 : 0, "one vector for each axis");
-  return {Shape(shape), Shape(source.size(), intact ? at[swapped ? 1 - result : result] : 0)};
+  if (!intact)
+    return {};
+  unsigned dim = swapped ? 1 - result : result;
+  requireEqual(sym::product(source), shape[dim]);
+  return {Shape(shape), Shape(source.size(), at[dim])};
 }
 
 ViewMap MapBuilder::along(int64_t dim, Expr start, Expr step) {
+  requireOtherAxes(dim, shape[dim]);
+  // The end of so late a range could overflow, and so pass the callers' tests.
+  if (start.range().min > prim::kMostElements)
+    requireEqual(0, shape[dim]);
   if (source == shape && start == 0 && step == 1)
     return ViewMap::reshape(source, shape);
   Shape map = at;
@@ -270,6 +281,8 @@ ViewMap MapBuilder::along(int64_t dim, Expr start, Expr step) {
 ViewMap MapBuilder::slice() {
   int64_t dim = axis("dim");
   Expr size = source[dim];
+  if (name == "narrow")
+    requireEqual(call.arg("length").expr(), shape[dim]);
   if (call.arg("start").tensor() || (name != "narrow" && call.arg("end").tensor()))
     return sliceAtRunTime(dim);
   if (name == "narrow") {
@@ -303,7 +316,9 @@ prim::Tensor MapBuilder::position(aten::Argument index, Expr size) {
   ImplicitLocOpBuilder &builder = valueOf(call.getInputs().back()).getBuilder();
   if (!index.tensor())
     return prim::scalar(builder, wrap(index.expr(), size));
-  prim::Tensor value = valueOf(index.tensor()).reshape({}).to(DType::I64);
+  prim::Tensor value = valueOf(index.tensor());
+  requireEqual(value.numel(), 1);
+  value = value.reshape({}).to(DType::I64);
   return prim::where(value < 0, value + prim::scalar(builder, size), value);
 }
 
@@ -311,9 +326,12 @@ prim::Tensor MapBuilder::position(aten::Argument index, Expr size) {
 ViewMap MapBuilder::sliceAtRunTime(int64_t dim) {
   bool narrow = name == "narrow";
   ViewMap view{Shape(shape), at};
-  view.map[dim] = at[dim] * (narrow ? 1 : call.arg("step").expr());
+  Expr step = narrow ? 1 : call.arg("step").expr();
+  view.map[dim] = at[dim] * step;
+  requireOtherAxes(dim, shape[dim]);
   if (call.arg("start").isNone()) {
-    require(sym::isLessEqual(shape[dim], source[dim]), "a size of at least " + shape[dim].str());
+    require(sym::isLessEqual(shape[dim], sym::ceilDiv(source[dim], step)),
+            "a size that gives " + shape[dim].str() + " elements");
     return view;
   }
   prim::Tensor start = position(call.arg("start"), source[dim]);
@@ -323,6 +341,7 @@ ViewMap MapBuilder::sliceAtRunTime(int64_t dim) {
 }
 
 ViewMap MapBuilder::selectAtRunTime(int64_t dim) {
+  requireOtherAxes(dim, {});
   Shape map = at;
   map.insert(map.begin() + dim, 0);
   return {Shape(shape), map, std::nullopt, position(call.arg("index"), source[dim]).value(), dim};
@@ -352,6 +371,7 @@ ViewMap MapBuilder::split() {
 
 ViewMap MapBuilder::select(int64_t dim, Expr index) {
   Expr size = source[dim], position = wrap(index, size);
+  requireOtherAxes(dim, {});
   require(sym::isLessEqual(0, position) * sym::isLess(position, size),
           "index " + index.str() + " to lie within size " + size.str());
   if (size == 1)
@@ -364,13 +384,19 @@ ViewMap MapBuilder::select(int64_t dim, Expr index) {
 ViewMap MapBuilder::diagonal() {
   int64_t rows = axis("dim1"), columns = axis("dim2"), offset = call.arg("offset").integer();
   require(rows != columns ? 1 : 0, "two different axes");
+  offset = std::clamp(offset, -prim::kMostElements, prim::kMostElements);
   Expr down = std::max<int64_t>(-offset, 0), right = std::max<int64_t>(offset, 0);
   requireEqual(sym::max(sym::min(source[rows] - down, source[columns] - right), 0), shape.back());
   Shape map;
   const Expr *next = at.begin();
-  for (int64_t dim : llvm::seq(rank()))
-    map.push_back(dim == rows || dim == columns ? at.back() + (dim == rows ? down : right)
-                                                : *next++);
+  for (int64_t dim : llvm::seq(rank())) {
+    if (dim == rows || dim == columns) {
+      map.push_back(at.back() + (dim == rows ? down : right));
+      continue;
+    }
+    requireEqual(source[dim], shape[next - at.begin()]);
+    map.push_back(*next++);
+  }
   return {Shape(shape), map};
 }
 
@@ -379,8 +405,12 @@ ViewMap MapBuilder::unfold() {
     return {Shape(shape), {}};
   int64_t dim = axis("dimension");
   require(sym::isLessEqual(shape.back(), source[dim]), "a size of at least " + shape.back().str());
-  Shape map(Sizes(at).drop_back());
-  map[dim] = at[dim] * call.arg("step").expr() + at.back();
+  Expr step = call.arg("step").expr();
+  Shape expected(source), map(Sizes(at).drop_back());
+  expected[dim] = sym::floorDiv(source[dim] - shape.back(), step) + 1;
+  expected.push_back(call.arg("size").expr());
+  intact = intact && succeeded(requireShape(call, expected, shape));
+  map[dim] = at[dim] * step + at.back();
   return {Shape(shape), map};
 }
 

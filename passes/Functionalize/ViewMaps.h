@@ -3,8 +3,8 @@
 #ifndef INGOT_PASSES_FUNCTIONALIZE_VIEWMAPS_H
 #define INGOT_PASSES_FUNCTIONALIZE_VIEWMAPS_H
 
-#include "ingot/Dialect/Aten/Aten.h"
-#include "ingot/Dialect/Prim/Tensor.h"
+#include "ingot/Dialect/Aten/Contracts.h"
+#include "ingot/Dialect/Prim/Expectations.h"
 
 namespace ingot::functionalize {
 
@@ -39,8 +39,8 @@ using ValueOf = llvm::function_ref<prim::Tensor(mlir::Value)>;
 mlir::FailureOr<ViewMap> getViewMap(aten::CallOp call, unsigned result, Sizes source, Sizes shape,
                                     ValueOf valueOf);
 
-/// Makes runs fail at sizes for which `holds` is zero, or the pass if it always is.
-mlir::LogicalResult requireOfSizes(aten::CallOp call, sym::Expr holds, const llvm::Twine &what);
+/// Requires of `call` that a tensor has the shape which was traced for it, however that is spelled.
+mlir::LogicalResult requireShape(aten::CallOp call, Sizes actual, Sizes traced);
 
 /// `Tensor.view(dtype)`, whose last axis changes with the width of an element.
 prim::Tensor reinterpret(prim::Tensor source, Sizes shape, DType dtype);

@@ -228,8 +228,7 @@ int64_t Propagation::costOf(Operation *op, const Strategy &strategy) const {
   return total;
 }
 
-//===- Where to cut the weights that a style placed
-//---------------------------------------------===//
+//===- Where to cut the weights that a style placed -------------------------------------------===//
 
 void Propagation::reconsiderSeeds(Operation *op, const Rule &rule) {
   for (OpOperand &operand : op->getOpOperands()) {

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
+import ingot
 from harness import Checker, run_ingot
 from operator_batch import Batch
 from oracle import Call
@@ -103,6 +104,53 @@ def test_dynamic_sizes(check: Checker, name: str) -> None:
         dynamic_shapes=({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},),
         also=[(torch.randn(2, 4, 13, 10),)],
     )
+
+
+def test_an_axis_that_keeps_its_size_is_not_interpolated(check: Checker) -> None:
+    def program(x: torch.Tensor) -> Any:
+        return [
+            F.interpolate(x, scale_factor=(1, 1.125), mode="bilinear", antialias=antialias)
+            for antialias in (False, True)
+        ]
+
+    sizes = ({3: Dim.DYNAMIC},)
+    check(
+        program, torch.randn(1, 2, 3, 12), dynamic_shapes=sizes, also=[(torch.randn(1, 2, 3, 5),)]
+    )
+
+
+def test_an_empty_batch(check: Checker) -> None:
+    def program(x: torch.Tensor, mean: torch.Tensor, variance: torch.Tensor) -> Any:
+        torch.batch_norm(x, None, None, mean, variance, True, 0.1, 1e-5, False)
+        return torch.trapezoid(x, dim=0)
+
+    x, statistics = torch.randn(4, 3), (torch.ones(3), torch.ones(3))
+    sizes = ({0: Dim("batch", min=0)}, None, None)
+    check(program, x, *statistics, dynamic_shapes=sizes, also=[(x[:0], *statistics)])
+
+
+def test_sizes_that_eager_rejects_fail_the_call(check: Checker) -> None:
+    def program(x: torch.Tensor) -> Any:
+        return F.pad(x, (1, 1), "reflect"), x.argmax(0)
+
+    sizes = ({0: Dim("batch", min=0), 1: Dim.DYNAMIC},)
+    model = check.load(check(program, torch.randn(3, 4), dynamic_shapes=sizes))
+    for shape, cause in [((3, 1), "pad.default needs more"), ((0, 4), "at least one element")]:
+        with pytest.raises(ingot.InputError, match=cause):
+            model(torch.ones(shape, device=check.device))
+
+
+def test_extreme_arguments(check: Checker) -> None:
+    def program(x: torch.Tensor, exponent: torch.Tensor, grid: torch.Tensor) -> Any:
+        return (
+            torch.ldexp(x * 1e-30, exponent),
+            x.triu(-(2**63)),
+            F.interpolate(x, (1, 2), mode="bilinear", antialias=True, align_corners=True),
+            F.grid_sample(x, grid, padding_mode="border", align_corners=False),
+        )
+
+    grid = torch.tensor([[[[torch.nan, 0.3], [torch.inf, -2]]]])
+    check(program, torch.randn(1, 2, 3, 4), torch.tensor([150, 140, 130, 149]), grid)
 
 
 MODULES: dict[str, Callable[[], nn.Module]] = {

@@ -14,8 +14,8 @@ namespace ingot {
 #define GEN_PASS_REGISTRATION
 #include "ingot/Passes/Decompose.h.inc"
 
-/// Describes each functional row of the operator table that has no lowering, and each lowering that
-/// has no row or shares its name with another.
+/// Describes each functional row of the operator table that has no lowering, and each lowering or
+/// entry of Ranks.def that has no row or shares its name with another.
 std::vector<std::string> findLoweringMismatches();
 
 } // namespace ingot

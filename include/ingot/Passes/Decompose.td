@@ -11,6 +11,8 @@ def Decompose : Pass<"decompose", "::mlir::ModuleOp"> {
     Needs every `aten.call` to be functional and on `!prim.tensor`s. Guarantees that none is left,
     or fails after it has reported every call whose arguments are not supported. Type promotion,
     broadcasting and negative axes are spelled out, and each new operation has its call's origin.
+    No view leaves its source: sizes that cannot fit are reported too, and where that depends on a
+    dynamic size the function gets a guard.
 
     Numerics follow eager: an operator on 16-bit floats computes in f32 and rounds once. Sums may
     run in another order than eager's.

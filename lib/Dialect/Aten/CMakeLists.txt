@@ -8,7 +8,7 @@ endforeach()
 file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/Rows.inc CONTENT "${rows}")
 
 ingot_library(IngotAten
-  SOURCES Argument.cpp Aten.cpp CallOp.cpp OperatorTable.cpp Schema.cpp
+  SOURCES Argument.cpp Aten.cpp CallOp.cpp Contracts.cpp OperatorTable.cpp Schema.cpp
   DEPENDS IngotPrim)
 target_include_directories(IngotAten PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 ingot_tablegen(IngotAten ingot/Dialect/Aten/Aten.td

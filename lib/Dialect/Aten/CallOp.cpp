@@ -1,5 +1,6 @@
 // `aten.call`: its text form, verifier and effects, all driven by the operator table.
 
+#include "ingot/Dialect/Aten/Contracts.h"
 #include "ingot/Dialect/Aten/Steering.h"
 
 using namespace mlir;
@@ -86,13 +87,12 @@ LogicalResult CallOp::verify() {
                          << ", got " << getNumResults();
 
   auto types = llvm::to_vector(llvm::concat<Type>(getOperandTypes(), getResultTypes()));
-  if (llvm::all_of(types, isReference))
-    return success();
-  if (llvm::any_of(types, isReference))
+  bool onValues = !llvm::all_of(types, isReference);
+  if (onValues && llvm::any_of(types, isReference))
     return emitOpError("mixes references and values");
-  if (op->role != Role::Functional)
+  if (onValues && op->role != Role::Functional)
     return emitOpError() << "calls " << getCallee() << " on values, but it is not functional";
-  return success();
+  return verifyContract(*this);
 }
 
 static void printArgument(OpAsmPrinter &printer, Argument argument) {

@@ -1,6 +1,6 @@
 ingot_library(IngotPrim
   SOURCES Access.cpp Attention.cpp Control.cpp Convolution.cpp Dialect.cpp Effects.cpp
-    External.cpp Mesh.cpp Quantized.cpp Tensor.cpp Verify.cpp
+    Expectations.cpp External.cpp Mesh.cpp Quantized.cpp Tensor.cpp Verify.cpp
   DEPENDS IngotSupport IngotSymbolic)
 ingot_tablegen(IngotPrim ingot/Dialect/Prim/PrimOps.td
   PrimDialect.h.inc -gen-dialect-decls PrimDialect.cpp.inc -gen-dialect-defs

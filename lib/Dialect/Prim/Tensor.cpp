@@ -1,5 +1,7 @@
 #include "ingot/Dialect/Prim/Tensor.h"
 
+#include "ingot/Dialect/Prim/Expectations.h"
+
 #include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
@@ -7,11 +9,27 @@ using namespace mlir;
 namespace ingot::prim {
 namespace {
 
-/// The map of a gather or scatter over `domain`, with 0 on the axes that tensors index.
-sym::Shape indexedMap(Sizes domain, IndexMap map, ArrayRef<int64_t> axes) {
-  sym::Shape exprs = map(axisVariables(domain));
-  for (int64_t axis : axes)
+/// A view whose map is known to stay within `source`, or whose caller has said what that needs.
+Tensor viewWithin(Tensor source, Sizes shape, IndexMap map) {
+  sym::Shape possible = expectPossible(shape), variables = axisVariables(possible);
+  sym::Shape exprs = map(variables);
+  if (shape == source.shape() && exprs == variables)
+    return source;
+  return source.wrap(
+      ViewOp::create(source.getBuilder(), source.type().with(possible), source.value(), exprs));
+}
+
+/// The map of a gather or scatter from `domain` to `target`, with 0 on the axes that tensors index.
+sym::Shape indexedMap(Sizes domain, IndexMap map, Sizes target, ArrayRef<int64_t> axes) {
+  sym::Shape exprs = map(axisVariables(domain)), bounds(target);
+  if (!expect(exprs.size() == target.size(), "an index of the rank of the tensor that it indexes"))
+    exprs.assign(target.size(), 0);
+  // Those positions are checked as the model runs.
+  for (int64_t axis : axes) {
     exprs[axis] = 0;
+    bounds[axis] = 1;
+  }
+  expectWithin(exprs, domain, bounds);
   return exprs;
 }
 
@@ -31,21 +49,25 @@ Tensor Tensor::bitcast(DType target) const {
 }
 
 Tensor Tensor::view(Sizes result, IndexMap map) const {
-  sym::Shape variables = axisVariables(result), exprs = map(variables);
-  if (result == shape() && exprs == variables)
-    return *this;
-  return wrap(ViewOp::create(*builder, type().with(result), ssa, exprs));
+  return viewWithin(*this, result, [&](Sizes at) {
+    sym::Shape source = map(at);
+    expectWithin(source, result, shape());
+    return source;
+  });
 }
 
 Tensor Tensor::reshape(Sizes result) const {
   if (result == shape())
     return *this;
-  return view(result,
-              [&](Sizes at) { return sym::delinearize(sym::linearize(at, result), shape()); });
+  expectEqual(numel(), sym::product(result), result);
+  return viewWithin(*this, result, [&](Sizes at) {
+    return sym::delinearize(sym::linearize(at, result), shape());
+  });
 }
 
 Tensor Tensor::permute(ArrayRef<int64_t> order) const {
-  return view(llvm::map_to_vector(order, [&](int64_t from) { return size(from); }), [&](Sizes at) {
+  auto result = llvm::map_to_vector(order, [&](int64_t from) { return size(from); });
+  return viewWithin(*this, result, [&](Sizes at) {
     sym::Shape source(at.size());
     for (auto [index, from] : llvm::zip(at, order))
       source[axis(from)] = index;
@@ -67,7 +89,8 @@ Tensor Tensor::moveAxis(int64_t from, int64_t to) const {
 }
 
 Tensor Tensor::expand(Sizes result) const {
-  return view(result, [&](Sizes at) {
+  expectBroadcast(shape(), result);
+  return viewWithin(*this, result, [&](Sizes at) {
     sym::Shape source(at.take_back(rank()));
     for (auto [index, extent] : llvm::zip(source, shape()))
       if (extent == 1)
@@ -80,7 +103,7 @@ Tensor Tensor::unsqueeze(int64_t at) const {
   int64_t place = at < 0 ? at + rank() + 1 : at;
   sym::Shape result(shape());
   result.insert(result.begin() + place, 1);
-  return view(result, [&](Sizes indices) {
+  return viewWithin(*this, result, [&](Sizes indices) {
     sym::Shape source(indices);
     source.erase(source.begin() + place);
     return source;
@@ -119,7 +142,7 @@ Tensor full(ImplicitLocOpBuilder &builder, Sizes shape, DType dtype, Operand val
     number = builder.getI64IntegerAttr(real != 0);
   else
     number = builder.getI64IntegerAttr(integer ? *integer : static_cast<int64_t>(real));
-  auto type = TensorType::get(builder.getContext(), shape, dtype);
+  auto type = TensorType::get(builder.getContext(), expectPossible(shape), dtype);
   return {builder, ConstantOp::create(builder, type, number)};
 }
 
@@ -127,7 +150,7 @@ Tensor iota(ImplicitLocOpBuilder &builder, Sizes shape, function_ref<sym::Expr(S
   sym::Expr value = element(axisVariables(shape));
   if (value.isConstant())
     return full(builder, shape, DType::I64, value.offset());
-  auto type = TensorType::get(builder.getContext(), shape, DType::I64);
+  auto type = TensorType::get(builder.getContext(), expectPossible(shape), DType::I64);
   return {builder, IotaOp::create(builder, type, value)};
 }
 
@@ -157,7 +180,7 @@ Tensor apply(Fn fn, ArrayRef<Operand> operands) {
     const auto *tensor = std::get_if<Tensor>(&operand);
     return (tensor ? tensor->expand(shape) : full(builder, shape, typed.dtype(), operand)).value();
   });
-  TensorType type = typed.type().with(shape);
+  TensorType type = typed.type().with(shapeOf(inputs[0]));
   return typed.wrap(
       MapOp::create(builder, isComparison(fn) ? type.with(DType::Bool) : type, fn, inputs));
 }
@@ -175,7 +198,8 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t axis) {
   axis = first.axis(axis);
   sym::Shape shape(first.shape());
   for (Tensor part : parts.drop_front())
-    shape[axis] = shape[axis] + part.size(axis);
+    if (expect(part.rank() == first.rank(), "the tensors that it joins to have one rank"))
+      shape[axis] = shape[axis] + part.size(axis);
   auto inputs = llvm::map_to_vector(parts, [](Tensor part) { return part.value(); });
   return first.wrap(ConcatOp::create(first.getBuilder(), first.type().with(shape), inputs, axis));
 }
@@ -183,9 +207,9 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t axis) {
 Tensor gather(Tensor source, Sizes shape, IndexMap map, ArrayRef<int64_t> axes,
               ArrayRef<Tensor> indices) {
   auto places = llvm::map_to_vector(axes, [&](int64_t axis) { return source.axis(axis); });
-  return source.wrap(GatherOp::create(source.getBuilder(), source.type().with(shape),
-                                      source.value(), indexValues(shape, indices),
-                                      indexedMap(shape, map, places), places));
+  return source.wrap(GatherOp::create(
+      source.getBuilder(), source.type().with(expectPossible(shape)), source.value(),
+      indexValues(shape, indices), indexedMap(shape, map, source.shape(), places), places));
 }
 
 Tensor scatter(Tensor dest, Tensor updates, IndexMap map, ArrayRef<int64_t> axes,
@@ -194,7 +218,7 @@ Tensor scatter(Tensor dest, Tensor updates, IndexMap map, ArrayRef<int64_t> axes
   auto places = llvm::map_to_vector(axes, [&](int64_t axis) { return dest.axis(axis); });
   return dest.wrap(ScatterOp::create(
       builder, dest.type(), dest.value(), updates.value(), indexValues(updates.shape(), indices),
-      indexedMap(updates.shape(), map, places), places,
+      indexedMap(updates.shape(), map, dest.shape(), places), places,
       combiner ? CombinerAttr::get(builder.getContext(), *combiner) : nullptr));
 }
 
@@ -235,10 +259,12 @@ Tensor matmul(Tensor lhs, Tensor rhs) {
     llvm::append_range(shape, matrix);
     return shape;
   };
-  TensorType type =
-      lhs.type().with(batched({lhs.size(-2), rhs.size(-2)})).with(accumulationType(lhs.dtype()));
+  sym::Shape shape = expectPossible(batched({lhs.size(-2), rhs.size(-2)}));
+  TensorType type = lhs.type().with(shape).with(accumulationType(lhs.dtype()));
+  // Equal sizes may be spelled differently, but an inner size of 1 does not broadcast.
+  expectEqual(lhs.size(-1), rhs.size(-1), shape);
   Tensor left = lhs.expand(batched(lhs.shape().take_back(2)));
-  Tensor right = rhs.expand(batched(rhs.shape().take_back(2)));
+  Tensor right = rhs.expand(batched({rhs.size(-2), lhs.size(-1)}));
   return lhs.wrap(MatmulOp::create(lhs.getBuilder(), type, left.value(), right.value()));
 }
 

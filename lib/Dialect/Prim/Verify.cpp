@@ -236,6 +236,8 @@ LogicalResult AttentionOp::verify() {
     return emitOpError("needs float operands of rank 4");
   if (getMask() && shapeOf(getMask()) != Sizes({q[0], q[1], q[2], v[2]}))
     return emitOpError("needs a mask of shape [batch, heads, queries, keys]");
+  if (getMask() && isInteger(dtypeOf(getMask())))
+    return emitOpError("needs a mask of bools or floats");
   if (getCells() &&
       failed(expectType(*this, "cells", getCells(),
                         {q[0], sym::ceilDiv(q[2], 64), sym::ceilDiv(v[2], 64)}, DType::U8)))
