@@ -3,6 +3,7 @@
 #include "Contents.h"
 #include "Errors.h"
 #include "Foreign.h"
+#include "Limits.h"
 #include "Pickle.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -13,58 +14,36 @@ using namespace llvm;
 
 namespace ingot::archive {
 
-ElementType ElementType::fromCode(Json code) {
-  static const std::pair<int64_t, ElementType> types[] = {{1, {"uint8", 1, DType::U8}},
-                                                          {2, {"int8", 1, DType::I8}},
-                                                          {3, {"int16", 2, DType::I16}},
-                                                          {4, {"int32", 4, DType::I32}},
-                                                          {5, {"int64", 8, DType::I64}},
-                                                          {6, {"float16", 2, DType::F16}},
-                                                          {7, {"float32", 4, DType::F32}},
-                                                          {8, {"float64", 8, DType::F64}},
-                                                          {9, {"complex32", 4}},
-                                                          {10, {"complex64", 8}},
-                                                          {11, {"complex128", 16}},
-                                                          {12, {"bool", 1, DType::Bool}},
-                                                          {13, {"bfloat16", 2, DType::BF16}},
-                                                          {28, {"uint16", 2}},
-                                                          {29, {"float8_e4m3fn", 1, DType::U8}},
-                                                          {30, {"float8_e5m2", 1}},
-                                                          {31, {"float8_e4m3fnuz", 1}},
-                                                          {32, {"float8_e5m2fnuz", 1}},
-                                                          {33, {"float8_e8m0fnu", 1}},
-                                                          {34, {"uint32", 4}},
-                                                          {35, {"uint64", 8}}};
-  for (const auto &[number, type] : types)
-    if (code.integer() == number)
-      return type;
-  return {"unknown", 1};
-}
-
-StoredTensor StoredTensor::contiguous(std::string file, ArrayRef<int64_t> sizes) {
-  StoredTensor tensor{std::move(file), false, to_vector(sizes), to_vector(sizes)};
-  uint64_t stride = 1;
-  for (auto [size, step] : reverse(zip(sizes, tensor.strides))) {
-    step = static_cast<int64_t>(std::min<uint64_t>(stride, uint64_t{1} << 58));
-    stride = SaturatingMultiply<uint64_t>(stride, size);
-  }
-  return tensor;
-}
-
-int64_t StoredTensor::extent() const {
-  if (isEmpty())
-    return 0;
-  uint64_t last = offset;
-  for (auto [size, stride] : zip(sizes, strides))
-    last = SaturatingMultiplyAdd<uint64_t>(size - 1, stride, last);
-  // Leaves room to multiply by the size of an element.
-  return static_cast<int64_t>(std::min<uint64_t>(last, uint64_t{1} << 58)) + 1;
-}
-
 namespace {
 
 constexpr StringLiteral kLegacyGraph = "serialized_exported_program.json";
 constexpr int64_t kSchemaMajor = 8;
+
+StoredTensor readTensorMeta(Json meta) {
+  auto integer = [](Json size) { return size["as_int"].integer().value_or(-1); };
+  return {"", ElementType::fromCode(meta["dtype"]),
+          map_to_vector(meta["sizes"].elements(), integer),
+          map_to_vector(meta["strides"].elements(), integer), integer(meta["storage_offset"])};
+}
+
+/// After this, no arithmetic on the tensor's layout can overflow.
+Error checkLayout(StringRef name, const StoredTensor &tensor) {
+  if (tensor.sizes.size() > kMaxRank)
+    return pastLimit("'" + name + "' has more than " + Twine(kMaxRank) + " axes");
+  auto isNegative = [](int64_t value) { return value < 0; };
+  if (tensor.sizes.size() != tensor.strides.size() || any_of(tensor.sizes, isNegative) ||
+      any_of(tensor.strides, isNegative) || tensor.offset < 0)
+    return damaged("the sizes and strides of '" + name + "' make no sense");
+  uint64_t elements = 1, reach = std::max(tensor.offset, tensor.extent());
+  for (auto [size, stride] : zip(tensor.sizes, tensor.strides)) {
+    elements = SaturatingMultiply<uint64_t>(elements, std::max<int64_t>(size, 1));
+    reach = std::max<uint64_t>(reach, stride);
+  }
+  if (std::max(elements, reach) > kMaxElements)
+    return pastLimit("'" + name + "' spans more than 2^" + Twine(Log2_64(kMaxElements)) +
+                     " elements");
+  return Error::success();
+}
 
 class Reader {
 public:
@@ -95,7 +74,10 @@ private:
   Expected<JsonDocument> readJson(StringRef file);
 
   bool has(StringRef file) { return contents.container->contains(contents.root + file.str()); }
-  Expected<StringRef> bytesOf(const Twine &file) {
+  /// Of a file that is to be parsed.
+  Expected<StringRef> bytesOf(StringRef file) {
+    if (contents.sizeOf(file) > kMaxDocumentBytes)
+      return pastLimit(file + " is larger than " + Twine(kMaxDocumentBytes >> 20) + " MiB");
     return contents.container->read(contents.root + file.str());
   }
 
@@ -150,9 +132,7 @@ Expected<JsonDocument> Reader::readJson(StringRef file) {
   Expected<StringRef> text = bytesOf(file);
   if (!text)
     return text.takeError();
-  if (std::optional<JsonDocument> document = JsonDocument::parse(*text))
-    return *document;
-  return damaged(file + " is not valid JSON");
+  return JsonDocument::parse(*text, file);
 }
 
 /// A missing list is no error until the graph asks for a tensor that it should have had.
@@ -171,17 +151,13 @@ Error Reader::readConfig(StringRef folder, StringRef file) {
   Expected<JsonDocument> config = readJson(file);
   if (!config)
     return config.takeError();
-  auto integer = [](Json size) { return size["as_int"].integer().value_or(-1); };
   for (auto [name, entry] : config->root()["config"].members()) {
     Json meta = entry["tensor_meta"];
     if (!meta) // A script object, which the graph's signature names as such.
       continue;
-    StoredTensor tensor;
+    StoredTensor tensor = readTensorMeta(meta);
     tensor.file = (folder + entry["path_name"].string()).str();
     tensor.pickled = entry["use_pickle"].boolean().value_or(false);
-    tensor.sizes = map_to_vector(meta["sizes"].elements(), integer);
-    tensor.strides = map_to_vector(meta["strides"].elements(), integer);
-    tensor.offset = integer(meta["storage_offset"]);
     if (Error error = add(name, std::move(tensor)))
       return error;
   }
@@ -204,27 +180,46 @@ Error Reader::readPickle(StringRef file) {
   Expected<std::vector<PickledTensor>> tensors = readPickledTensors(*pickle);
   if (!tensors)
     return tensors.takeError();
-  for (const PickledTensor &tensor : *tensors) {
-    std::string storage = tensor.storage.empty() ? "" : folder + "data/" + tensor.storage;
-    if (Error error =
-            add(tensor.name, {storage, false, tensor.sizes, tensor.strides, tensor.offset}))
+  for (const PickledTensor &pickled : *tensors) {
+    StoredTensor tensor{"", ElementType::fromName(pickled.dtype), pickled.sizes, pickled.strides,
+                        pickled.offset};
+    if (!pickled.storage.empty())
+      tensor.file = (folder + "data/" + pickled.storage).str();
+    if (!pickled.fakeMeta.empty()) {
+      Expected<JsonDocument> meta = JsonDocument::parse(pickled.fakeMeta, "a fake tensor's type");
+      if (!meta)
+        return meta.takeError();
+      tensor = readTensorMeta(meta->root());
+    }
+    if (Error error = add(pickled.name, std::move(tensor)))
       return error;
   }
   return Error::success();
 }
 
 Error Reader::add(StringRef name, StoredTensor tensor) {
-  auto isNegative = [](int64_t value) { return value < 0; };
-  if (tensor.sizes.size() != tensor.strides.size() || any_of(tensor.sizes, isNegative) ||
-      any_of(tensor.strides, isNegative) || tensor.offset < 0)
-    return damaged("the sizes and strides of '" + name + "' make no sense");
+  if (name.size() > kMaxNameBytes)
+    return pastLimit("the name of a weight is longer than " + Twine(kMaxNameBytes) + " bytes");
+  if (contents.tensors.size() == kMaxFiles)
+    return pastLimit("it has more than " + Twine(kMaxFiles) + " weights");
+  if (Error error = checkLayout(name, tensor))
+    return error;
   if (!tensor.file.empty() && !has(tensor.file))
     return damaged(tensor.file + ", which holds '" + name + "', is missing");
-  // Meta and fake tensors are saved as empty files, which unrelated ones may share.
-  if (tensor.isEmpty())
+  const uint64_t needed = tensor.extent() * tensor.type.bytes, held = contents.sizeOf(tensor.file);
+  if (tensor.isEmpty()) {
     tensor.file.clear();
-  else if (contents.sizeOf(tensor.file) == 0)
-    tensor = StoredTensor::contiguous((StoredTensor::kAbsent + name).str(), tensor.sizes);
+  } else if (held == 0) {
+    // Meta and fake tensors are saved as empty files, which unrelated ones may share.
+    tensor = tensor.movedTo((StoredTensor::kAbsent + name).str());
+  } else if (held < needed && !tensor.pickled) {
+    // Reading the file may show why it is short.
+    if (held <= kMaxDocumentBytes)
+      if (Error error = bytesOf(tensor.file).takeError())
+        return error;
+    return damaged("'" + name + "' needs " + Twine(needed) + " bytes, and " + tensor.file +
+                   " has " + Twine(held));
+  }
   contents.tensors[name] = std::move(tensor);
   return Error::success();
 }

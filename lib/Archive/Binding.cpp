@@ -25,7 +25,7 @@ static Attribute encode(MLIRContext *context, const aten::Parameter &parameter, 
   if (item.kind == Item::Literal && item.asArgument().isNone())
     return item.literal;
   call.wrapsNumber |= parameter.kind == aten::ValueKind::Tensor && item.kind != Item::Tensor;
-  if (item.kind == Item::Literal)
+  if (item.kind == Item::Literal || item.kind == Item::Condition)
     return item.literal;
   if (item.expr && parameter.kind == aten::ValueKind::Int)
     return aten::getIntArgument(context, *item.expr);
@@ -64,7 +64,7 @@ Expected<BoundCall> bindCall(MLIRContext *context, const aten::Operator &op,
     size_t position = argument.name.empty()
                           ? index
                           : op.schema.positionOf(argument.name).value_or(parameters.size());
-    if (position >= parameters.size() || given[position])
+    if (position >= parameters.size() || given[position] || !argument.item.isValid())
       return createStringError("argument '" + argument.name + "'");
     given[position] = &argument.item;
   }
@@ -84,6 +84,10 @@ Expected<BoundCall> bindCall(MLIRContext *context, const aten::Operator &op,
       return mismatch(parameter, {value, {}});
     call.arguments.push_back(value);
   }
+  // Python may pass a number for most tensors, but not for one whose storage the call is about.
+  if (is_contained({aten::Role::View, aten::Role::Scatter, aten::Role::Copy}, op.role))
+    if (aten::Argument self(call.arguments[0], {}); !self.isTensor() && !self.isList())
+      return mismatch(parameters[0], self);
   return call;
 }
 

@@ -67,6 +67,10 @@ void GraphImporter::finishCallee(ArrayRef<Value> results) {
 GraphImporter::Items GraphImporter::inlinePure(Json graph, const Items &operands) {
   mlir::Operation *before = builder.getBlock()->empty() ? nullptr : &builder.getBlock()->back();
   Items results = inlineInstance(graph, operands);
+  if (problems.hasDamage())
+    return {};
+  // This goes over the whole function, whose types have been checked.
+  sym::Budget unlimited(sym::kUnbounded);
   ViewOrigins origins(function);
   for (const Item &operand : operands)
     if (operand.kind == Item::Tensor && origins.isWrittenAfter(operand.value, before))
@@ -166,8 +170,8 @@ GraphImporter::Items GraphImporter::importCond(Json node, const Item &predicate,
     within(branch.function, [&] { finishCallee(branch.returned); });
 
   Items inputs = tensorsOf(operands);
-  if (!holds)
-    inputs.emplace_back(asWord(predicate));
+  if (!holds && !inputs.emplace_back(asWord(predicate)).isValid())
+    return {};
   mlir::ValueRange values = callControl("ingot::if.default",
                                         {inputs, branches[0].function.getSymNameAttr(),
                                          branches[1].function.getSymNameAttr(),
@@ -246,6 +250,7 @@ GraphImporter::Items GraphImporter::importWhile(Json condition, Json body, const
     return inlinePure(graph, operands);
   };
   auto tested = [&](Items carried, const Items &others) {
+    SaveAndRestore twice(copies, 2 * copies);
     Items verdict = call(condition, carried, others);
     carried.emplace(carried.begin(), verdict.size() == 1 ? asWord(verdict[0]) : Value());
     return carried;
@@ -283,6 +288,10 @@ GraphImporter::Items GraphImporter::importScan(Json node, Json body, Items carri
   const sym::Expr steps = referenceTypeOf(sliced[0].value).getShape()[0];
   for (auto [tag, name] : drop_begin(names, numCarried)) {
     aten::TensorType type = tag == "as_tensor" ? readType(name) : denseType({0}, DType::F32);
+    if (type && type.getRank() == 0) {
+      reportDamage(operatorName() + " stacks its results in a tensor of rank 0");
+      return {};
+    }
     carried.emplace_back(type ? emit("empty.memory_format", {integers(type.getShape())}, type)
                               : Value());
   }
@@ -308,10 +317,12 @@ GraphImporter::Items GraphImporter::importScan(Json node, Json body, Items carri
   append_range(shared, extra);
 
   // A short loop is worth writing out, for its steps can then be fused.
-  constexpr int64_t kMostUnrolled = 16;
+  constexpr int64_t kMostUnrolled = 16, kMostCopies = kMostUnrolled * kMostUnrolled;
   if (!Item(carried).isValid())
     return {};
-  if (steps.constant().value_or(kMostUnrolled + 1) <= kMostUnrolled) {
+  if (steps.constant().value_or(kMostUnrolled + 1) <= kMostUnrolled &&
+      copies * steps.offset() <= kMostCopies) {
+    SaveAndRestore multiply(copies, copies * steps.offset());
     for (int64_t index = 0; index < steps.offset() && !carried.empty(); ++index)
       carried = step(integer(index), carried, shared);
     return carried;

@@ -15,10 +15,13 @@ std::string GraphImporter::rowName(StringRef target) {
   return space == "aten" ? name.str() : (space + "::" + name).str();
 }
 
+/// Only the importer itself may call such a row.
+static bool isInternal(const Operator &op) { return op.family == "Internal"; }
+
 static SmallVector<const Operator *> overloadsWhere(StringRef baseName,
                                                     function_ref<bool(const Operator &)> wanted) {
   return filter_to_vector(aten::lookupOverloads(baseName),
-                          [&](const Operator *op) { return wanted(*op); });
+                          [&](const Operator *op) { return !isInternal(*op) && wanted(*op); });
 }
 
 /// The rows that may stand for an overload which the table does not have under that name.
@@ -46,13 +49,12 @@ static SmallVector<const Operator *> candidatesForEach(StringRef baseName) {
 bool GraphImporter::knowsTarget(StringRef target) {
   if (target.consume_front("higher_order."))
     return isKnownRegion(target);
-  if (ArrayRef own = aten::lookupOverloads(rowName(target.rsplit('.').first));
-      !own.empty() && own[0]->family == "Internal")
-    return false;
   std::string name = rowName(target);
   auto [baseName, overload] = StringRef(name).split('.');
-  if (isArithmetic(target) || aten::lookupOperator(name))
+  if (isArithmetic(target))
     return true;
+  if (const Operator *op = aten::lookupOperator(name))
+    return !isInternal(*op);
   if (baseName.consume_front("_foreach_"))
     return !candidatesForEach(baseName).empty();
   return any_of(candidatesFor(baseName), [&](const Operator *op) {
@@ -113,6 +115,18 @@ std::optional<BoundCall> GraphImporter::resolve(StringRef name, Arguments &argum
   return std::nullopt;
 }
 
+bool GraphImporter::checkResults(const BoundCall &call, size_t count) {
+  ArrayRef<aten::Parameter> results = call.op->schema.results;
+  bool fits = count == results.size() ||
+              any_of(results, [](const aten::Parameter &result) { return result.list; });
+  // Such as `meshgrid`, which gives a view of each.
+  if (call.op->role == Role::View && call.op->schema.arguments[0].list)
+    fits = count == cast<mlir::ArrayAttr>(call.arguments[0]).size();
+  if (!fits)
+    reportDamage(operatorName() + " has the wrong number of results");
+  return fits;
+}
+
 void GraphImporter::importOperator(Json node, StringRef name, Arguments arguments,
                                    size_t extraResults) {
   // These two differ from their functional forms, in an argument's name and in a default.
@@ -134,6 +148,8 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
   results.pop_back_n(extraResults);
   if (call->op->schema.results.empty())
     results.clear();
+  if (!checkResults(*call, results.size()))
+    return;
   if (!results.empty())
     defineNewSizes(*call, results[0].second);
   SmallVector<mlir::Type> types;
@@ -156,7 +172,7 @@ void GraphImporter::importOperator(Json node, StringRef name, Arguments argument
       refuse(operatorName() + " returns a number that depends on data, which is not supported");
   }
 
-  if (call->op->role == Role::View && name.split('.').first.ends_with("_"))
+  if (call->op->role == Role::View && name.split('.').first.ends_with("_") && !types.empty())
     return importRebinding(node, arguments[0].item, created->getResult(0));
   if (call->op->role == Role::Functional)
     return;
@@ -223,6 +239,8 @@ void GraphImporter::importForEach(Json node, StringRef baseName, const Arguments
     std::optional<BoundCall> call = bindAny(context, candidatesForEach(baseName), element);
     if (!call || (!inPlace && results.size() != count))
       return refuseOperator();
+    if (!checkResults(*call, 1))
+      return;
     aten::TensorType type =
         inPlace ? aten::referenceTypeOf(call->operands[0]) : readType(results[i].second);
     if (!type)

@@ -4,7 +4,9 @@
 
 #include "Errors.h"
 #include "Foreign.h"
+#include "Limits.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/DataExtractor.h"
 #include "llvm/Support/FileSystem.h"
@@ -111,6 +113,8 @@ std::optional<Placement> locate(StringRef zip, uint64_t record) {
   return stored.size() == storedSize ? std::optional(Placement{size, stored}) : std::nullopt;
 }
 
+Error tooManyFiles() { return pastLimit("it holds more than " + Twine(kMaxFiles) + " files"); }
+
 } // namespace
 
 Expected<std::unique_ptr<Container>> Container::open(StringRef path) {
@@ -125,6 +129,7 @@ Expected<std::unique_ptr<Container>> Container::open(StringRef path) {
   StringRef bytes = container->mapping->getBuffer();
   if (!bytes.starts_with("PK"))
     return badInput(describeForeignFile(bytes));
+  container->bytesLeft = kUnpackedAllowance + kMaxUnpackedRatio * bytes.size();
   if (Error error = container->listZip(bytes, ""))
     return error;
   return container;
@@ -137,6 +142,12 @@ Error Container::mount(StringRef name) {
   return listZip(*bytes, (name + "/").str());
 }
 
+Error Container::checkRoom(StringRef name) {
+  if (name.size() > kMaxNameBytes)
+    return pastLimit("the name of a file is longer than " + Twine(kMaxNameBytes) + " bytes");
+  return ++seen > kMaxFiles ? tooManyFiles() : Error::success();
+}
+
 Error Container::listZip(StringRef bytes, StringRef prefix) {
   MemoryStream stream{bytes};
   zlib_filefunc64_def callbacks = stream.callbacks();
@@ -147,6 +158,9 @@ Error Container::listZip(StringRef bytes, StringRef prefix) {
     return badInput("is truncated: it begins as a zip archive, but its " + Twine(bytes.size()) +
                     " bytes end before the table of contents. Copy or export it again");
   scope_exit close([&] { unzClose(zip); });
+  if (unz_global_info64 all;
+      unzGetGlobalInfo64(zip, &all) == UNZ_OK && all.number_entry > kMaxFiles)
+    return tooManyFiles();
 
   std::vector<char> nameBuffer(UINT16_MAX); // minizip-ng takes this size in 16 bits.
   int status = unzGoToFirstFile(zip);
@@ -156,7 +170,11 @@ Error Container::listZip(StringRef bytes, StringRef prefix) {
                                 nullptr, 0) != UNZ_OK)
       break;
     std::string name = (prefix + StringRef(nameBuffer.data(), info.size_filename)).str();
-    if (StringRef(name).ends_with("/"))
+    if (Error error = checkRoom(name))
+      return error;
+    // As some of the archivers of Windows write them.
+    llvm::replace(name, '\\', '/');
+    if (StringRef(name).ends_with("/") || isLitter(name))
       continue;
     if (info.flag & 1)
       return badInput("is encrypted");
@@ -170,7 +188,14 @@ Error Container::listZip(StringRef bytes, StringRef prefix) {
     // Deflate cannot pack more than 1032 bytes into one.
     if (deflated ? place->size / 1032 > place->stored.size() : place->size != place->stored.size())
       return damaged(name + " does not have the size that the table of contents says");
-    Entry &entry = entries[name];
+    if (place->size > bytesLeft)
+      return pastLimit("with " + name + ", it unpacks to more than " + Twine(kMaxUnpackedRatio) +
+                       " times its size. If you trust it, unzip it and give the folder");
+    bytesLeft -= place->size;
+    auto [position, isNew] = entries.try_emplace(name);
+    if (!isNew)
+      return damaged("it holds two files named " + name);
+    Entry &entry = position->second;
     entry.size = place->size;
     entry.checksum = info.crc;
     entry.deflated = deflated;
@@ -189,10 +214,13 @@ Error Container::listFolder(StringRef path) {
        it.increment(failure)) {
     if (it.level() == maxDepth)
       it.no_push();
+    StringRef name = StringRef(it->path()).drop_front(path.size()).ltrim('/');
+    if (Error error = checkRoom(name))
+      return error;
     ErrorOr<sys::fs::basic_file_status> status = it->status();
-    if (!status || status->type() != sys::fs::file_type::regular_file)
+    if (!status || status->type() != sys::fs::file_type::regular_file || isLitter(name))
       continue;
-    Entry &entry = entries[StringRef(it->path()).drop_front(path.size()).ltrim('/').str()];
+    Entry &entry = entries[name.str()];
     entry.size = status->getSize();
     entry.path = it->path();
   }
@@ -230,11 +258,19 @@ Expected<StringRef> Container::load(StringRef name, const Entry &entry) {
       return error;
   } else if (entry.deflated) {
     auto buffer = WritableMemoryBuffer::getNewUninitMemBuffer(entry.size);
-    if (!buffer || !inflateExactly(entry.stored, buffer->getBuffer()))
+    if (!buffer)
+      return makeError(Fault::Environment,
+                       "needs " + Twine(entry.size) + " bytes of memory to decompress " + name);
+    if (!inflateExactly(entry.stored, buffer->getBuffer()))
       return damaged(name + " cannot be decompressed");
     entry.owned = std::move(buffer);
   }
   StringRef contents = entry.owned ? entry.owned->getBuffer() : entry.stored;
+  if (contents.size() != entry.size)
+    return badInput("changed while it was being read");
+  if (isGitLfsPointer(contents))
+    return badInput("holds a Git LFS pointer in place of " + name +
+                    ". Fetch that with `git lfs pull`");
   if (entry.checksum && crc32_z(0, contents.bytes_begin(), contents.size()) != entry.checksum)
     return damaged(name + " does not match its checksum");
   return contents;

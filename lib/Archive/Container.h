@@ -46,12 +46,15 @@ private:
     mutable std::unique_ptr<llvm::MemoryBuffer> owned;
   };
 
+  llvm::Error checkRoom(llvm::StringRef name);
   llvm::Error listZip(llvm::StringRef bytes, llvm::StringRef prefix);
   llvm::Error listFolder(llvm::StringRef path);
   static llvm::Expected<llvm::StringRef> load(llvm::StringRef name, const Entry &entry);
 
   std::unique_ptr<llvm::MemoryBuffer> mapping;
   std::map<std::string, Entry, std::less<>> entries;
+  /// How many files and folders have been seen, and how many more bytes zipped ones may hold.
+  uint64_t seen = 0, bytesLeft = 0;
 };
 
 } // namespace ingot::archive

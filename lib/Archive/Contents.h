@@ -12,32 +12,35 @@
 
 namespace ingot::archive {
 
-/// An element type by its number in archives.
 struct ElementType {
-  llvm::StringRef name;
-  int64_t bytes;
+  llvm::StringRef name = "unknown";
+  int64_t bytes = 1;
   /// Nothing if ingot has no such type.
   std::optional<DType> dtype;
 
+  /// By its number in archives.
   static ElementType fromCode(Json code);
+  static ElementType fromName(llvm::StringRef name);
 };
 
 /// Where the elements of a parameter, buffer or constant lie.
 struct StoredTensor {
   /// Empty if it has no elements.
   std::string file;
-  /// A tensor subclass, whose file is a pickle.
-  bool pickled = false;
+  ElementType type;
   llvm::SmallVector<int64_t> sizes, strides;
   int64_t offset = 0;
+  /// A tensor subclass, whose file is a pickle.
+  bool pickled = false;
 
   /// Before its name, the `file` of a tensor that was saved without values.
   static constexpr llvm::StringLiteral kAbsent = "absent/";
-  static StoredTensor contiguous(std::string file, llvm::ArrayRef<int64_t> sizes);
+  /// A tensor of this type and shape that fills `otherFile`, in row-major order.
+  StoredTensor movedTo(std::string otherFile) const;
 
   bool isAbsent() const { return llvm::StringRef(file).starts_with(kAbsent); }
   bool isEmpty() const { return llvm::is_contained(sizes, 0); }
-  /// The number of elements from the start of the storage through its last one.
+  /// The number of elements from the start of the storage through its last one, saturated.
   int64_t extent() const;
   bool hasLayoutOf(const StoredTensor &other) const {
     return sizes == other.sizes && strides == other.strides && offset == other.offset;

@@ -6,6 +6,8 @@
 
 #include "ingot/Dialect/Aten/Steering.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 using namespace llvm;
 
 namespace ingot::archive {
@@ -96,12 +98,13 @@ void GraphImporter::defineNewSizes(const BoundCall &call, StringRef result) {
     if (!program.isOpen(recorded))
       continue;
     sym::Range range = program.rangeOf(recorded);
-    range.min = std::max<int64_t>(range.min, 0);
+    range = {std::max<int64_t>(range.min, 0), std::max<int64_t>(range.max, 0)};
     // The lowering of such an operator gives the symbol its value.
     if (aten::mayDefineSize(op))
       return program.bind(recorded, newSymbol(range));
     if (op.role == aten::Role::View && op.view == aten::ViewKind::Slice &&
-        op.schema.positionOf("step"))
+        op.schema.positionOf("step") && !call.arg("step").tensor() &&
+        axis < aten::referenceTypeOf(call.operands[0]).getShape().size())
       return program.bind(recorded, sliceLength(call, axis, range));
   }
 }

@@ -9,6 +9,13 @@ namespace ingot::archive {
 
 inline llvm::Error badInput(const llvm::Twine &text) { return makeError(Fault::BadInput, text); }
 inline llvm::Error damaged(const llvm::Twine &cause) { return badInput("is damaged: " + cause); }
+constexpr llvm::StringLiteral kLimitsNote = "docs/limits.md lists the limits";
+/// The cause to give when a `sym::Budget` is exceeded.
+constexpr llvm::StringLiteral kExcessiveFormula =
+    "a size or a guard is too long, too intricate or too large a number";
+inline llvm::Error pastLimit(const llvm::Twine &cause) {
+  return badInput("is past a limit: " + cause + "\n  note: " + kLimitsNote);
+}
 inline llvm::Error unsupported(const llvm::Twine &text) {
   return makeError(Fault::Unsupported, text);
 }

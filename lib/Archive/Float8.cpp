@@ -62,7 +62,7 @@ bool GraphImporter::importFloat8(Json node, StringRef name, Arguments &arguments
     return emit("ingot::to_float8.default", {values}, type);
   };
   const StringRef baseName = name.split('.').first;
-  if (converts(baseName) && !kinds.empty() && !results.empty()) {
+  if (converts(baseName) && !kinds.empty() && !results.empty() && arguments[0].item.value) {
     if (takes == gives)
       return false;
     if (takes) {
@@ -83,7 +83,8 @@ bool GraphImporter::importFloat8(Json node, StringRef name, Arguments &arguments
         factor.item = decode(factor.item.value);
     return false;
   }
-  if ((baseName == "copy_" || baseName == "copy") && kinds.size() == 2 && kinds[0] != kinds[1]) {
+  if ((baseName == "copy_" || baseName == "copy") && kinds.size() == 2 && kinds[0] != kinds[1] &&
+      arguments.size() >= 2) {
     if (Value source = arguments[1].item.value)
       arguments[1].item =
           takes ? encode(source, denseType(aten::referenceTypeOf(source).getShape(), DType::U8))

@@ -12,6 +12,11 @@
 
 namespace ingot::archive {
 
+bool isGitLfsPointer(llvm::StringRef bytes);
+
+/// Whether `path` is one of the files that macOS puts beside others, when it zips or copies them.
+bool isLitter(llvm::StringRef path);
+
 /// For a file that is not a zip archive.
 std::string describeForeignFile(llvm::StringRef bytes);
 

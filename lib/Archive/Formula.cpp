@@ -2,6 +2,9 @@
 
 #include "ingot/Archive/Formula.h"
 
+#include "Limits.h"
+#include "ingot/Symbolic/Budget.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -22,15 +25,30 @@ struct Fraction {
   Expr bottom = 1;
   /// A float such as 0.3, which only nearly is this fraction, and its product with an integer.
   enum { Exact, Factor, Product } nearly = Exact;
+  /// It is 1 or 0, whatever its range suggests.
+  bool isCondition = false;
 
   bool isInteger() const { return bottom == 1; }
   /// Python has rounded it. It can still be truncated or compared, but further arithmetic could
   /// carry that error across an integer.
   bool isRounded() const { return !bottom.isConstant() || !isPowerOf2_64(*bottom.constant()); }
   /// The end of an open slice, or sympy's infinity: beyond any size, and too large to add to.
-  bool isHuge() const { return top.constant().value_or(0) > (int64_t{1} << 62); }
+  bool isHuge() const { return top.isConstant() && sym::magnitudeOf(top) > (uint64_t{1} << 62); }
+  /// Which infinity it stands for, if either.
+  int infinity() const { return !isHuge() ? 0 : top.offset() < 0 ? -1 : 1; }
 };
 using Result = std::optional<Fraction>;
+
+Fraction condition(Expr holds) { return {holds, 1, Fraction::Exact, true}; }
+
+/// Every result passes through here, so no operand is past a limit.
+Result withinLimits(Result result) {
+  if (result)
+    for (Expr part : {result->top, result->bottom})
+      if (sym::lengthOf(part) > kMaxFormulaLength || sym::depthOf(part) > kMaxFormulaDepth)
+        sym::Budget::exceed();
+  return sym::Budget::isExceeded() ? std::nullopt : result;
+}
 
 Result fromDouble(double value) {
   for (int64_t bottom = 1; bottom <= 4096 && std::abs(value) < 0x1p40; bottom *= 2)
@@ -49,14 +67,14 @@ Result fromDouble(double value) {
 
 Expr less(Fraction a, Fraction b) {
   if (a.isHuge() || b.isHuge())
-    return a.isHuge() ? 0 : 1;
+    return a.infinity() < b.infinity() ? 1 : 0;
   return sym::isLess(a.top * b.bottom, b.top * a.bottom);
 }
 Expr equal(Fraction a, Fraction b) { return (1 - less(a, b)) * (1 - less(b, a)); }
 
 Expr truth(Fraction a) {
   sym::Range range = a.top.range();
-  return range.min >= 0 && range.max <= 1 ? a.top : 1 - equal(a, {0});
+  return a.isCondition || (range.min >= 0 && range.max <= 1) ? a.top : 1 - equal(a, {0});
 }
 
 Result divide(Fraction a, Fraction b) {
@@ -69,7 +87,7 @@ Result divide(Fraction a, Fraction b) {
 
 Result power(Fraction base, Fraction exponent) {
   std::optional<int64_t> count = exponent.top.constant();
-  if (!exponent.isInteger() || !count || std::abs(*count) > 16)
+  if (!exponent.isInteger() || !count || *count < -16 || *count > 16)
     return std::nullopt;
   Fraction result{1};
   for (int64_t i = 0; i < std::abs(*count); ++i)
@@ -109,10 +127,10 @@ StringRef canonicalName(StringRef name) {
 
 Result unary(StringRef function, Fraction a) {
   auto floorOf = [&](Expr top) { return sym::floorDiv(top, a.bottom); };
-  if (function == "float")
+  if (function == "float" || (a.isInteger() && is_contained({"floor", "ceil", "trunc"}, function)))
     return a;
   if (function == "not")
-    return Fraction{1 - truth(a)};
+    return condition(1 - truth(a));
   if (function == "-")
     return Fraction{-a.top, a.bottom, a.nearly};
   if (function == "abs")
@@ -134,20 +152,20 @@ std::optional<Expr> compare(StringRef op, Fraction a, Fraction b) {
   if (op == "==" || op == "!=")
     return op == "==" ? equal(a, b) : 1 - equal(a, b);
   if (op == "and" || op == "or")
-    return op == "and" ? truth(a) * truth(b) : sym::max(truth(a), truth(b));
+    return op == "and" ? sym::min(truth(a), truth(b)) : sym::max(truth(a), truth(b));
   return std::nullopt;
 }
 
-Result binary(StringRef op, Fraction a, Fraction b) {
+Result compute(StringRef op, Fraction a, Fraction b) {
   if (a.isRounded() && b.isRounded() &&
       (a.nearly != Fraction::Exact || b.nearly != Fraction::Exact))
     return std::nullopt;
-  if (std::optional<Expr> condition = compare(op, a, b))
-    return Fraction{*condition};
+  if (std::optional<Expr> holds = compare(op, a, b))
+    return condition(*holds);
   if (a.isHuge() || b.isHuge()) {
     if (op != "min" && op != "max")
       return std::nullopt;
-    return a.isHuge() == (op == "max") ? a : b;
+    return (a.infinity() > b.infinity()) == (op == "max") ? a : b;
   }
   if (op == "*" && ((a.nearly == Fraction::Factor && b.isInteger()) ||
                     (b.nearly == Fraction::Factor && a.isInteger())))
@@ -163,13 +181,25 @@ Result binary(StringRef op, Fraction a, Fraction b) {
     return Fraction{a.top * b.top, common};
   if (op == "/")
     return divide(a, b);
+  if (op == "**")
+    return power(a, b);
+  if (right == 0)
+    return std::nullopt;
   if (op == "//")
     return Fraction{sym::floorDiv(left, right)};
   if (op == "%")
     return Fraction{sym::mod(left, right), common};
   if (op == "CeilDiv")
     return Fraction{-sym::floorDiv(-left, right)};
-  return op == "**" ? power(a, b) : std::nullopt;
+  return std::nullopt;
+}
+
+Result binary(StringRef op, Fraction a, Fraction b) {
+  Result result = compute(op, a, b);
+  // It would pass for infinity.
+  if (result && result->isHuge() && !a.isHuge() && !b.isHuge())
+    sym::Budget::exceed();
+  return withinLimits(result);
 }
 
 Result call(StringRef function, ArrayRef<Fraction> arguments) {
@@ -195,7 +225,8 @@ public:
     Result result = parseLevel(0);
     if (!result || !rest.trim().empty())
       return std::nullopt;
-    return sym::exactDiv(result->top, result->bottom);
+    std::optional<Expr> whole = sym::exactDiv(result->top, result->bottom);
+    return whole && withinLimits(Fraction{*whole}) ? whole : std::nullopt;
   }
 
 private:
@@ -232,7 +263,7 @@ private:
 
   StringRef rest;
   const FormulaNames &names;
-  unsigned depth = 0;
+  int depth = 0;
 };
 
 Result Parser::parseLevel(unsigned level) {
@@ -258,9 +289,10 @@ Result Parser::parseLevel(unsigned level) {
 }
 
 Result Parser::parseFactor() {
-  constexpr unsigned maxDepth = 200;
-  if (depth == maxDepth)
+  if (depth == kMaxFormulaDepth) {
+    sym::Budget::exceed();
     return std::nullopt;
+  }
   ++depth;
   bool negated = accept("-");
   Result result = negated ? parseFactor() : parsePrimary();
@@ -271,7 +303,7 @@ Result Parser::parseFactor() {
     result = exponent ? binary("**", *result, *exponent) : std::nullopt;
   }
   --depth;
-  return result;
+  return withinLimits(result);
 }
 
 Result Parser::parseNumber(StringRef text) {
@@ -351,7 +383,11 @@ Result Parser::parseInput() {
 } // namespace
 
 std::optional<Expr> parseFormula(StringRef text, const FormulaNames &names) {
-  return Parser(text, names).parse();
+  sym::Budget budget(kMaxFormulaSteps);
+  if (text.size() <= kMaxFormulaBytes)
+    return Parser(text, names).parse();
+  sym::Budget::exceed();
+  return std::nullopt;
 }
 
 } // namespace ingot::archive

@@ -51,16 +51,20 @@ Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const P
   MapVector<std::pair<StringRef, int>, Storage> storages;
   for (const Lifted &input : program.lifted) {
     auto found = contents.tensors.find(input.name);
-    std::optional<DType> dtype = ElementType::fromCode(program.metaOf(input.node)["dtype"]).dtype;
     if (found == contents.tensors.end())
       return archive.blame(damaged("it has no entry for " + input.kind + " '" + input.name + "'"));
+    if (input.name.starts_with("ingot."))
+      return archive.blame(
+          unsupported("has a weight named '" + input.name +
+                      "', but that prefix is for ingot's own state. Rename the module"));
     const StoredTensor &tensor = found->second;
-    if (!dtype || tensor.pickled || tensor.file.empty() || tensor.isEmpty())
+    const ElementType type = ElementType::fromCode(program.metaOf(input.node)["dtype"]);
+    const std::optional<DType> dtype = type.dtype;
+    if (!dtype || tensor.pickled || tensor.isEmpty())
       continue;
-    uint64_t needed = tensor.extent() * byteSize(*dtype), held = contents.sizeOf(tensor.file);
-    if (held < needed && !tensor.isAbsent())
-      return archive.blame(damaged("'" + input.name + "' needs " + Twine(needed) + " bytes, and " +
-                                   tensor.file + " has " + Twine(held)));
+    if (tensor.type.name != type.name)
+      return archive.blame(damaged("'" + input.name + "' was saved as " + tensor.type.name +
+                                   ", and the graph takes it as " + type.name));
     auto key = std::pair(StringRef(tensor.file), static_cast<int>(*dtype));
     storages.insert({key, {tensor.file, *dtype}})
         .first->second.members.push_back({&input, &tensor});
@@ -74,10 +78,9 @@ Expected<StringMap<prim::GlobalOp>> Globals::add(const Archive &archive, const P
     prim::GlobalOp global = *shared ? *shared : create(storage);
     if (Error error = noteNumber(storage, global))
       return std::move(error);
-    for (const Member &member : storage.members) {
+    for (const Member &member : storage.members)
       globals[member.input->node] = global;
-      list(global, member);
-    }
+    list(global, storage.members);
   }
   return globals;
 }
@@ -87,7 +90,8 @@ static bool isAnonymous(StringRef name) { return name.contains("lifted_tensor_")
 
 Error Globals::noteNumber(const Storage &storage, prim::GlobalOp global) {
   auto type = dyn_cast<mlir::FloatType>(toType(global.getContext(), storage.dtype));
-  if (!type || storage.extent() != 1 || !isAnonymous(global.getSymName()))
+  if (!type || storage.extent() != 1 || !isAnonymous(global.getSymName()) ||
+      storage.members[0].tensor->isAbsent())
     return Error::success();
   Expected<StringRef> bytes = archives.back()->getBytes(storage.file);
   if (!bytes)
@@ -161,6 +165,8 @@ static StringSet<> findWrittenGlobals(mlir::ModuleOp module) {
 }
 
 Expected<StringSet<>> Globals::checkShared() const {
+  if (differences.empty())
+    return StringSet<>();
   StringSet<> constants, written = findWrittenGlobals(module);
   for (Difference difference : differences) {
     if (written.contains(difference.global.getSymName()))
@@ -194,27 +200,28 @@ prim::GlobalOp Globals::create(const Storage &storage) {
                                 builder.getArrayAttr({}));
 }
 
-void Globals::list(prim::GlobalOp global, const Member &member) {
-  const StoredTensor &tensor = *member.tensor;
-  StringRef name = member.input->name;
-  if (!owners.try_emplace(name, Owner{global, &tensor}).second) {
-    if (owners[name].global == global || !global.getTensors()->empty())
-      return;
-    // A constant that merely has the name of another archive's.
-    name = global.getSymName();
-  } else if (isAnonymous(name) && !isAnonymous(global.getSymName())) {
-    return;
-  }
+void Globals::list(prim::GlobalOp global, ArrayRef<Member> members) {
   SmallVector<mlir::Attribute> tensors = to_vector(*global.getTensors());
-  mlir::NamedAttrList keys(builder.getDictionaryAttr({
-      {"name", builder.getStringAttr(name)},
-      {"sizes", builder.getDenseI64ArrayAttr(tensor.sizes)},
-      {"strides", builder.getDenseI64ArrayAttr(tensor.strides)},
-      {"offset", builder.getI64IntegerAttr(tensor.offset)},
-  }));
-  if (member.input->requiresGrad)
-    keys.set("requires_grad", builder.getUnitAttr());
-  tensors.push_back(keys.getDictionary(builder.getContext()));
+  for (const auto &[input, tensor] : members) {
+    StringRef name = input->name;
+    if (!owners.try_emplace(name, Owner{global, tensor}).second) {
+      if (owners[name].global == global || !tensors.empty())
+        continue;
+      // A constant that merely has the name of another archive's.
+      name = global.getSymName();
+    } else if (isAnonymous(name) && !isAnonymous(global.getSymName())) {
+      continue;
+    }
+    mlir::NamedAttrList keys(builder.getDictionaryAttr({
+        {"name", builder.getStringAttr(name)},
+        {"sizes", builder.getDenseI64ArrayAttr(tensor->sizes)},
+        {"strides", builder.getDenseI64ArrayAttr(tensor->strides)},
+        {"offset", builder.getI64IntegerAttr(tensor->offset)},
+    }));
+    if (input->requiresGrad)
+      keys.set("requires_grad", builder.getUnitAttr());
+    tensors.push_back(keys.getDictionary(builder.getContext()));
+  }
   global.setTensorsAttr(builder.getArrayAttr(tensors));
 }
 

@@ -56,7 +56,8 @@ private:
   llvm::Expected<bool> hasSameValues(const Storage &storage, prim::GlobalOp global);
   llvm::Error conflict(Difference difference, llvm::StringRef aspect) const;
   prim::GlobalOp create(const Storage &storage);
-  void list(prim::GlobalOp global, const Member &member);
+  /// Adds to the `tensors` attribute.
+  void list(prim::GlobalOp global, llvm::ArrayRef<Member> members);
 
   mlir::ModuleOp module;
   mlir::OpBuilder builder;

@@ -4,14 +4,17 @@
 // operators) and Branches.cpp (those that branch or loop).
 //
 // Import goes on past a node that it cannot handle, so as to report the rest too. Such a node's
-// results are Invalid items or null values, and whatever is built from those is in turn.
+// results are Invalid items or null values, and whatever is built from those is in turn. Damage
+// stops it.
 
 #ifndef INGOT_LIB_ARCHIVE_GRAPHIMPORTER_H
 #define INGOT_LIB_ARCHIVE_GRAPHIMPORTER_H
 
 #include "Binding.h"
+#include "Limits.h"
 #include "Problems.h"
 #include "Program.h"
+#include "ingot/Symbolic/Budget.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
@@ -53,8 +56,12 @@ private:
   Item readItem(Json argument);
   Item readElement(llvm::StringRef tag, Json payload);
   Arguments readArguments(Json node);
+  bool involvesFloats(Json node) const;
   /// Null if it has been refused.
   aten::TensorType readType(llvm::StringRef name);
+  /// Null if it makes no sense or is past a limit, which is reported.
+  aten::TensorType checkedType(llvm::StringRef name, llvm::ArrayRef<sym::Expr> shape, DType dtype,
+                               llvm::ArrayRef<sym::Expr> strides, sym::Expr offset);
   /// The node's results, with lists spread out. Each is a tag and a name, which None lacks.
   static llvm::SmallVector<std::pair<llvm::StringRef, llvm::StringRef>> resultsOf(Json node);
   void define(llvm::StringRef name, Item item);
@@ -70,6 +77,8 @@ private:
   void importForEach(Json node, llvm::StringRef baseName, const Arguments &arguments);
   void importDropout(Json node, const BoundCall &call, const Item &self);
   void importRebinding(Json node, const Item &self, mlir::Value result);
+  /// False, and reported, if the schema does not allow that many.
+  bool checkResults(const BoundCall &call, size_t count);
   std::optional<BoundCall> resolve(llvm::StringRef name, Arguments &arguments);
   void copyAcrossDevices(BoundCall &call, Json node, const Item &self);
   void applyAutocast(BoundCall &call, aten::TensorType result);
@@ -148,6 +157,9 @@ private:
   void refuse(const llvm::Twine &message, llvm::StringRef note = "");
   void refuseOperator();
   void reportDamage(const llvm::Twine &cause);
+  void reportLimit(const llvm::Twine &cause);
+  /// Reports it if so. Whatever else seems wrong then may only follow from that.
+  bool isOverBudget();
   /// Of the current node, as users write it: "aten.linalg_eig".
   llvm::StringRef operatorName() const;
   mlir::Attribute integer(sym::Expr value) { return aten::getIntArgument(context, value); }
@@ -167,7 +179,8 @@ private:
 
   Scope outermost;
   Scope *scope = &outermost;
-  unsigned depth = 0;
+  /// How often the current graph is imported, as loops are written out and their tests repeated.
+  int64_t copies = 1;
   Origin origin;
   llvm::StringMap<const Lifted *> liftedByNode;
   llvm::DenseMap<mlir::Operation *, mlir::Value> globalReferences;

@@ -2,6 +2,7 @@
 
 #include "ingot/Archive/Import.h"
 
+#include "Errors.h"
 #include "Globals.h"
 #include "GraphImporter.h"
 
@@ -22,11 +23,13 @@ GraphImporter::GraphImporter(const Archive &archive, Program &program,
 }
 
 void GraphImporter::importFunction(StringRef name, mlir::ModuleOp module) {
+  sym::Budget budget(kMaxFormulaSteps);
   builder.setInsertionPointToEnd(module.getBody());
   function = mlir::func::FuncOp::create(builder, name, builder.getFunctionType({}, {}));
   builder.setInsertionPointToEnd(function.addEntryBlock());
   function->setAttr("ingot.calling", builder.getStringAttr(program.describeCalling()));
   for (const Guard &guard : program.guards) {
+    sym::Budget ofGuard(kMaxFormulaSteps);
     if (guard.holds)
       aten::addGuard(function, *guard.holds, guard.text);
     else
@@ -35,6 +38,7 @@ void GraphImporter::importFunction(StringRef name, mlir::ModuleOp module) {
   importInputs();
   importNodes();
   importOutputs();
+  isOverBudget();
 }
 
 void GraphImporter::importInputs() {
@@ -48,7 +52,7 @@ void GraphImporter::importInputs() {
     if (input.kind == Leaf::Tensor)
       type = readType(node);
     else if (std::optional<sym::Expr> size = program.sizesOf(input)[0])
-      type = denseType({*size, 0}, DType::U8);
+      type = checkedType(node, {*size, 0}, DType::U8, {0, 1}, 0);
     else
       refuse("integer input '" + input.name + "' has a value that cannot be read");
     if (!type) {
@@ -73,15 +77,14 @@ Item GraphImporter::importLifted(const Lifted &input) {
   if (!type)
     return {};
   const StoredTensor &tensor = archive.getContents().tensors.at(input.name);
-  if (tensor.isEmpty())
-    return emit("empty.memory_format", {integers(type.getShape())}, type);
-  prim::GlobalOp global = globals.lookup(input.node);
   if (tensor.pickled) {
     refuse("weights of a tensor subclass are not supported");
   } else if (!equal(type.getShape(), tensor.sizes)) {
     reportDamage("'" + input.name + "' was saved with another shape than the graph gives it");
+  } else if (tensor.isEmpty()) {
+    return emit("empty.memory_format", {integers(type.getShape())}, type);
   } else {
-    Value reference = referTo(global, tensor, type);
+    Value reference = referTo(globals.at(input.node), tensor, type);
     persistent.insert(reference);
     return reference;
   }
@@ -116,6 +119,9 @@ Value GraphImporter::referTo(prim::GlobalOp global, const StoredTensor &tensor,
 
 void GraphImporter::importNodes() {
   for (Json node : scope->graph["nodes"].elements()) {
+    if (isOverBudget() || problems.hasDamage())
+      return;
+    sym::Budget budget(kMaxFormulaSteps);
     setOrigin(readOrigin(node));
     StringRef target = origin.op;
     if (target.consume_front("higher_order."))
@@ -147,14 +153,16 @@ void GraphImporter::importOutputs() {
   }
   SmallVector<Value> updates = map_to_vector(
       program.mutations, [&](const Mutation &mutation) { return snapshot(mutation.value); });
-  for (auto [mutation, update] : zip(program.mutations, updates))
-    if (Value target = lookup(mutation.targetNode).value)
-      emit("copy_.default", {target, update}, aten::referenceTypeOf(target));
+  bool intact = !is_contained(results, Value());
+  for (auto [mutation, update] : zip(program.mutations, updates)) {
+    Value target = lookup(mutation.targetNode).value;
+    intact &= target && emit("copy_.default", {target, update}, aten::referenceTypeOf(target));
+  }
 
   for (auto [buffer, value] : assignments)
     emit("copy_.default", {buffer, value}, aten::referenceTypeOf(buffer));
 
-  if (is_contained(results, Value())) {
+  if (!intact) {
     if (problems.empty())
       reportDamage("an output is not what the signature says");
     return;
@@ -184,7 +192,8 @@ StringRef GraphImporter::operatorName() const {
 }
 
 void GraphImporter::refuse(const Twine &message, StringRef note) {
-  problems.add(Fault::Unsupported, archive.getPath(), origin, message, note);
+  if (!isOverBudget())
+    problems.add(Fault::Unsupported, archive.getPath(), origin, message, note);
 }
 
 void GraphImporter::refuseOperator() {
@@ -194,7 +203,19 @@ void GraphImporter::refuseOperator() {
 }
 
 void GraphImporter::reportDamage(const Twine &cause) {
-  problems.add(Fault::BadInput, archive.getPath(), {}, "the archive is damaged: " + cause);
+  if (!isOverBudget())
+    problems.add(Fault::BadInput, archive.getPath(), {}, "the archive is damaged: " + cause);
+}
+
+void GraphImporter::reportLimit(const Twine &cause) {
+  problems.add(Fault::BadInput, archive.getPath(), {}, "the archive is past a limit: " + cause,
+               kLimitsNote);
+}
+
+bool GraphImporter::isOverBudget() {
+  if (sym::Budget::isExceeded())
+    reportLimit(kExcessiveFormula + ", at '" + origin.node + "'");
+  return sym::Budget::isExceeded();
 }
 
 /// The table's rules catch a graph whose nodes contradict their own schemas.

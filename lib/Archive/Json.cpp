@@ -2,6 +2,9 @@
 
 #include "Json.h"
 
+#include "Errors.h"
+#include "JsonText.h"
+
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -47,9 +50,15 @@ Json::Member Json::variant() const {
 }
 
 std::optional<int64_t> Json::integer() const {
-  if (!value || !value->is_number_integer())
+  if (!value || !value->is_number_integer() || largeInteger())
     return std::nullopt;
   return value->get<int64_t>();
+}
+
+std::optional<uint64_t> Json::largeInteger() const {
+  if (!value || !value->is_number_unsigned() || value->get<uint64_t>() <= INT64_MAX)
+    return std::nullopt;
+  return value->get<uint64_t>();
 }
 
 std::optional<double> Json::real() const {
@@ -75,28 +84,9 @@ StringRef Json::string() const {
   return value && value->is_string() ? StringRef(value->get_ref<const std::string &>()) : "";
 }
 
-static std::string quoteNonFinite(StringRef text) {
-  std::string result;
-  result.reserve(text.size());
-  bool inString = false;
-  while (!text.empty()) {
-    size_t length = inString && text.front() == '\\' ? 2 : 1;
-    bool bare = false;
-    if (text.front() == '"')
-      inString = !inString;
-    for (StringRef word : {"Infinity", "-Infinity", "NaN"}) {
-      if (!inString && text.starts_with(word)) {
-        length = word.size();
-        bare = true;
-      }
-    }
-    result.append(bare, '"').append(text.take_front(length)).append(bare, '"');
-    text = text.substr(length);
-  }
-  return result;
-}
-
-std::optional<JsonDocument> JsonDocument::parse(StringRef text) {
+Expected<JsonDocument> JsonDocument::parse(StringRef text, const Twine &name) {
+  if (Error error = checkJsonLimits(text, name))
+    return error;
   auto read = [](StringRef source) {
     return nlohmann::json::parse(source.begin(), source.end(), nullptr, /*allow_exceptions=*/false);
   };
@@ -104,7 +94,7 @@ std::optional<JsonDocument> JsonDocument::parse(StringRef text) {
   if (parsed.is_discarded())
     parsed = read(quoteNonFinite(text));
   if (parsed.is_discarded())
-    return std::nullopt;
+    return damaged(name + " is not valid JSON");
   JsonDocument document;
   document.value = std::make_shared<nlohmann::json>(std::move(parsed));
   return document;

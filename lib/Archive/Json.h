@@ -8,6 +8,7 @@
 
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
 
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
@@ -36,6 +37,8 @@ public:
   Member variant() const;
 
   std::optional<int64_t> integer() const;
+  /// An integer that needs all 64 bits, and so is not an `integer`.
+  std::optional<uint64_t> largeInteger() const;
   /// Also reads the strings "Infinity", "-Infinity" and "NaN".
   std::optional<double> real() const;
   std::optional<bool> boolean() const;
@@ -48,8 +51,8 @@ private:
 
 class JsonDocument {
 public:
-  /// Also accepts the bare `Infinity` and `NaN` that torch 2.6 writes.
-  static std::optional<JsonDocument> parse(llvm::StringRef text);
+  /// Also accepts the bare `Infinity` and `NaN` that torch 2.6 writes. `name` is for messages.
+  static llvm::Expected<JsonDocument> parse(llvm::StringRef text, const llvm::Twine &name);
 
   JsonDocument() = default;
   Json root() const { return Json(value.get()); }

@@ -141,8 +141,10 @@ void GraphImporter::importArithmetic(Json node) {
 void GraphImporter::require(const Item &condition, StringRef message) {
   std::optional<sym::Expr> holds =
       condition.kind == Item::Condition ? condition.expr : std::nullopt;
-  if (condition.kind == Item::Literal && condition.asArgument().isStatic())
-    holds = condition.asArgument().boolean() ? 1 : 0;
+  if (aten::Argument literal = condition.asArgument();
+      condition.kind == Item::Literal && literal.isStatic() &&
+      (literal.isBool() || literal.isInt() || literal.isFloat()))
+    holds = literal.boolean() ? 1 : 0;
   if (holds)
     return aten::addGuard(function, *holds, message);
   emit("_assert_async.msg", {materialize(condition, DType::Bool), builder.getStringAttr(message)},

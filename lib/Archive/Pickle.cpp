@@ -3,9 +3,11 @@
 #include "Pickle.h"
 
 #include "Errors.h"
+#include "Limits.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <deque>
@@ -17,14 +19,34 @@ namespace ingot::archive {
 namespace {
 
 struct Object {
-  enum Kind { Other, Integer, String, Global, Sequence, Dictionary, Storage, Tensor } kind = Other;
+  /// A Tag is a storage class or a dtype. From OrderedDict on, these are the functions to call.
+  enum Kind {
+    Other,
+    Integer,
+    String,
+    Sequence,
+    Dictionary,
+    Storage,
+    Tag,
+    Tensor,
+    MetaTensor,
+    FakeTensor,
+    OrderedDict,
+    Encode,
+    RebuildParameter,
+    RebuildTensor,
+    RebuildMetaTensor,
+    RebuildFakeTensor,
+  } kind = Other;
   int64_t integer = 0;
-  /// A string, a global's dotted name or a storage's key.
-  std::string text = {};
-  /// A dictionary alternates keys and values. A tensor holds its storage, offset, sizes and
-  /// strides, or nothing if it has no data.
+  /// A string, or the dtype that a tag names.
+  StringRef text = {};
+  /// A dictionary alternates keys and values. A storage holds its class and its key, and a tensor
+  /// the tuple of arguments that it is rebuilt from.
   std::vector<Object *> items = {};
 };
+
+Error malformed() { return damaged("its pickled weights are malformed"); }
 
 // The opcodes of Python's pickletools, as far as torch.save uses them.
 enum Opcode : uint8_t {
@@ -70,14 +92,16 @@ public:
   explicit Unpickler(StringRef pickle) : rest(pickle) {}
 
   Expected<const Object *> run() {
-    while (intact) {
+    for (uint64_t count = 0; intact; ++count) {
+      if (count == kMaxPickleOpcodes)
+        return pastLimit("its pickled weights have more than " + Twine(count) + " opcodes");
       auto opcode = static_cast<uint8_t>(number(1));
       if (opcode == Stop)
         return pop();
       if (Error error = step(opcode))
         return error;
     }
-    return damaged("its pickled weights are malformed");
+    return malformed();
   }
 
 private:
@@ -105,7 +129,12 @@ private:
     intact &= !stack.empty();
     return stack.empty() ? &placeholder : stack.back();
   }
-  Object *pop() { return popMany(1).front(); }
+  Object *pop() {
+    Object *popped = top();
+    if (!stack.empty())
+      stack.pop_back();
+    return popped;
+  }
   std::vector<Object *> popMany(size_t count) {
     if (count > stack.size()) {
       intact = false;
@@ -119,7 +148,10 @@ private:
     intact &= !marks.empty();
     return popMany(marks.empty() ? 0 : stack.size() - marks.pop_back_val());
   }
-  void extendTop(const std::vector<Object *> &items) { append_range(top()->items, items); }
+  void extendTop(const std::vector<Object *> &items) {
+    intact &= is_contained({Object::Sequence, Object::Dictionary}, top()->kind);
+    append_range(top()->items, items);
+  }
 
   StringRef rest;
   bool intact = true;
@@ -160,7 +192,7 @@ Error Unpickler::step(uint8_t opcode) {
   }
   case BinUnicode:
   case ShortBinUnicode:
-    push({Object::String, 0, take(number(opcode == BinUnicode ? 4 : 1)).str()});
+    push({Object::String, 0, take(number(opcode == BinUnicode ? 4 : 1))});
     break;
   case EmptyDict:
     push({Object::Dictionary});
@@ -211,7 +243,8 @@ Error Unpickler::step(uint8_t opcode) {
     // ("storage", type, key, device, length)
     const Object *id = pop();
     intact &= id->items.size() == 5;
-    push({Object::Storage, 0, intact ? id->items[2]->text : ""});
+    if (intact)
+      push({Object::Storage, 0, "", {id->items[1], id->items[2]}});
     break;
   }
   case Reduce:
@@ -228,49 +261,126 @@ Error Unpickler::step(uint8_t opcode) {
   return Error::success();
 }
 
+/// "float32" for FloatStorage and for float32, and empty for any other name in `torch`.
+StringRef dtypeNamed(StringRef name) {
+  for (StringRef stem : {"bool", "bfloat", "complex", "float", "int", "uint"})
+    if (StringRef bits = name; bits.consume_front(stem) && (bits.empty() || isDigit(bits.front())))
+      return name;
+  return StringSwitch<StringRef>(name)
+      .Case("BoolStorage", "bool")
+      .Case("ByteStorage", "uint8")
+      .Case("CharStorage", "int8")
+      .Case("ShortStorage", "int16")
+      .Case("IntStorage", "int32")
+      .Case("LongStorage", "int64")
+      .Case("HalfStorage", "float16")
+      .Case("BFloat16Storage", "bfloat16")
+      .Case("FloatStorage", "float32")
+      .Case("DoubleStorage", "float64")
+      .Case("ComplexFloatStorage", "complex64")
+      .Case("ComplexDoubleStorage", "complex128")
+      .Default("");
+}
+
 Error Unpickler::pushGlobal(StringRef module, StringRef name) {
-  static constexpr StringRef allowed[] = {"collections.OrderedDict",
-                                          "torch._export.serde.serialize._reconstruct_fake_tensor",
-                                          "torch._utils._rebuild_meta_tensor_no_storage",
-                                          "torch._utils._rebuild_parameter",
-                                          "torch._utils._rebuild_parameter_with_state",
-                                          "torch._utils._rebuild_tensor_v2",
-                                          "torch._utils._rebuild_tensor_v3",
-                                          "torch.storage.UntypedStorage",
-                                          "_codecs.encode"};
-  std::string dotted = (module + "." + name).str();
-  // Storage classes and dtypes are only ever arguments: `reduce` calls none of them.
-  bool isTag =
-      module == "torch" && (name.ends_with("Storage") || name == "bool" || name.contains("float") ||
-                            name.starts_with("int") || name.starts_with("uint"));
-  if (intact && !isTag && !is_contained(allowed, dotted))
-    return unsupported("pickles its weights with " + dotted +
+  static constexpr std::tuple<StringRef, StringRef, Object::Kind> allowed[] = {
+      {"_codecs", "encode", Object::Encode},
+      {"collections", "OrderedDict", Object::OrderedDict},
+      {"torch._export.serde.serialize", "_reconstruct_fake_tensor", Object::RebuildFakeTensor},
+      {"torch._utils", "_rebuild_meta_tensor_no_storage", Object::RebuildMetaTensor},
+      {"torch._utils", "_rebuild_parameter", Object::RebuildParameter},
+      {"torch._utils", "_rebuild_parameter_with_state", Object::RebuildParameter},
+      {"torch._utils", "_rebuild_tensor_v2", Object::RebuildTensor},
+      {"torch._utils", "_rebuild_tensor_v3", Object::RebuildTensor},
+      {"torch.storage", "UntypedStorage", Object::Tag}};
+  const auto *found = find_if(allowed, [&](const auto &row) {
+    return std::get<0>(row) == module && std::get<1>(row) == name;
+  });
+  if (found != std::end(allowed))
+    push({std::get<Object::Kind>(*found)});
+  else if (module == "torch" && !dtypeNamed(name).empty())
+    push({Object::Tag, 0, dtypeNamed(name)});
+  else if (intact)
+    return unsupported("pickles its weights with " + module.take_front(kMaxNameBytes) + "." +
+                       name.take_front(kMaxNameBytes) +
                        ". Only plain tensors are read, and no pickled code is run");
-  push({Object::Global, 0, dotted});
   return Error::success();
 }
 
 Error Unpickler::reduce() {
-  std::vector<Object *> arguments = pop()->items;
-  StringRef function = pop()->text;
-  if (function == "collections.OrderedDict")
+  Object *arguments = pop();
+  const Object::Kind function = pop()->kind;
+  if (arguments->kind != Object::Sequence ||
+      arguments->items.empty() != (function == Object::OrderedDict))
+    return malformed();
+  switch (function) {
+  case Object::OrderedDict:
     push({Object::Dictionary});
-  else if (function.contains("._rebuild_parameter") && !arguments.empty())
-    stack.push_back(arguments[0]);
-  else if (function.contains("._rebuild_tensor_v") && arguments.size() >= 4)
-    push({Object::Tensor, 0, "", {arguments.begin(), arguments.begin() + 4}});
-  else if (function.ends_with("_no_storage") || function.ends_with("_fake_tensor"))
-    push({Object::Tensor});
-  else if (function == "_codecs.encode")
-    push({});
-  else if (intact)
-    return unsupported("pickles its weights with a call of " + function +
-                       ". Only plain tensors are read, and no pickled code is run");
+    break;
+  case Object::Encode: // How the protocol of torch.save writes bytes.
+  case Object::RebuildParameter:
+    stack.push_back(arguments->items[0]);
+    break;
+  case Object::RebuildTensor:
+    push({Object::Tensor, 0, "", {arguments}});
+    break;
+  case Object::RebuildMetaTensor:
+    push({Object::MetaTensor, 0, "", {arguments}});
+    break;
+  case Object::RebuildFakeTensor:
+    push({Object::FakeTensor, 0, "", {arguments}});
+    break;
+  default:
+    return malformed();
+  }
   return Error::success();
 }
 
-SmallVector<int64_t> integersOf(const Object *sequence) {
-  return to_vector(map_range(sequence->items, [](const Object *item) { return item->integer; }));
+bool beginsWith(ArrayRef<Object *> objects, ArrayRef<Object::Kind> kinds) {
+  return equal(objects.take_front(kinds.size()), kinds,
+               [](const Object *object, Object::Kind kind) { return object->kind == kind; });
+}
+
+Error readAxes(StringRef name, const Object &sequence, SmallVector<int64_t> &axes) {
+  if (sequence.items.size() > kMaxRank)
+    return pastLimit("'" + name + "' has more than " + Twine(kMaxRank) + " axes");
+  for (const Object *item : sequence.items) {
+    if (item->kind != Object::Integer)
+      return malformed();
+    axes.push_back(item->integer);
+  }
+  return Error::success();
+}
+
+Error readTensor(const Object &value, PickledTensor &tensor) {
+  using enum Object::Kind;
+  ArrayRef<Object *> arguments = value.items[0]->items;
+  if (value.kind == FakeTensor) {
+    tensor.fakeMeta = arguments[0]->text;
+    return tensor.fakeMeta.empty() ? malformed() : Error::success();
+  }
+  if (value.kind == MetaTensor && beginsWith(arguments, {Tag, Sequence, Sequence})) {
+    tensor.dtype = arguments[0]->text;
+    arguments = arguments.drop_front();
+  } else if (beginsWith(arguments, {Storage, Integer, Sequence, Sequence}) &&
+             beginsWith(arguments[0]->items, {Tag, String})) {
+    tensor.dtype = arguments[0]->items[0]->text;
+    tensor.storage = arguments[0]->items[1]->text;
+    tensor.offset = arguments[1]->integer;
+    // After requires_grad and the hooks come a dtype, in version 3, and perhaps some flags.
+    for (const Object *extra : arguments.take_front(8).drop_front(4)) {
+      if (extra->kind == Tag)
+        tensor.dtype = extra->text;
+      if (extra->kind == Dictionary && !extra->items.empty())
+        return unsupported("saves '" + tensor.name + "' as a negated or conjugated view");
+    }
+    arguments = arguments.drop_front(2);
+  } else {
+    return malformed();
+  }
+  if (Error error = readAxes(tensor.name, *arguments[0], tensor.sizes))
+    return error;
+  return readAxes(tensor.name, *arguments[1], tensor.strides);
 }
 
 } // namespace
@@ -282,22 +392,15 @@ Expected<std::vector<PickledTensor>> readPickledTensors(StringRef pickle) {
     return root.takeError();
   if ((*root)->kind != Object::Dictionary)
     return damaged("its pickled weights are not a dictionary");
+  ArrayRef<Object *> items = (*root)->items;
+  if (items.size() / 2 > kMaxFiles)
+    return pastLimit("it has more than " + Twine(kMaxFiles) + " weights");
 
   std::vector<PickledTensor> tensors;
-  const std::vector<Object *> &items = (*root)->items;
-  for (size_t i = 0; i + 1 < items.size(); i += 2) {
-    const Object &value = *items[i + 1];
-    if (value.kind != Object::Tensor)
-      continue;
-    PickledTensor &tensor = tensors.emplace_back();
-    tensor.name = items[i]->text;
-    if (value.items.size() < 4)
-      continue;
-    tensor.storage = value.items[0]->text;
-    tensor.offset = value.items[1]->integer;
-    tensor.sizes = integersOf(value.items[2]);
-    tensor.strides = integersOf(value.items[3]);
-  }
+  for (; items.size() >= 2; items = items.drop_front(2))
+    if (is_contained({Object::Tensor, Object::MetaTensor, Object::FakeTensor}, items[1]->kind))
+      if (Error error = readTensor(*items[1], tensors.emplace_back(items[0]->text)))
+        return error;
   return tensors;
 }
 

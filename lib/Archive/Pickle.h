@@ -7,19 +7,24 @@
 #define INGOT_LIB_ARCHIVE_PICKLE_H
 
 #include "llvm/ADT/SmallVector.h"
+#include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
-#include <string>
 #include <vector>
 
 namespace ingot::archive {
 
+/// Its strings point into the pickle, or are static.
 struct PickledTensor {
-  std::string name;
+  llvm::StringRef name;
   /// The file under `data/` that holds the storage; empty for a meta or fake tensor.
-  std::string storage;
+  llvm::StringRef storage;
+  /// "float32"
+  llvm::StringRef dtype;
   int64_t offset = 0;
   llvm::SmallVector<int64_t> sizes, strides;
+  /// A fake tensor has this JSON in place of its dtype and layout.
+  llvm::StringRef fakeMeta;
 };
 
 llvm::Expected<std::vector<PickledTensor>> readPickledTensors(llvm::StringRef pickle);

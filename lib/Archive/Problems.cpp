@@ -62,8 +62,9 @@ Origin readOrigin(Json node) {
 
 void Problems::add(Fault fault, StringRef archive, const Origin &origin, const Twine &message,
                    StringRef note) {
-  if (fault == Fault::BadInput)
-    worst = fault;
+  if (hasDamage())
+    return;
+  worst = fault;
   if (!note.empty() && !is_contained(notes, note))
     notes.push_back(note);
   auto [position, isNew] = positions.try_emplace(message.str(), problems.size());

@@ -23,6 +23,8 @@ public:
   void add(Fault fault, llvm::StringRef archive, const Origin &origin, const llvm::Twine &message,
            llvm::StringRef note = "");
   bool empty() const { return problems.empty(); }
+  /// Nothing more is added then, since it may only follow from the damage.
+  bool hasDamage() const { return worst == Fault::BadInput; }
   /// One line for each distinct message, at its first place.
   llvm::Error takeError();
 

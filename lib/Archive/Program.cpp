@@ -3,8 +3,10 @@
 #include "Program.h"
 
 #include "Errors.h"
+#include "Limits.h"
 #include "ingot/Archive/Formula.h"
 #include "ingot/Dialect/Prim/Control.h"
+#include "ingot/Symbolic/Budget.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -27,13 +29,25 @@ Program::Program(Json root)
       callSignature(root["graph_module"]["module_call_graph"].at(0)["signature"]) {}
 
 Expected<std::unique_ptr<Program>> Program::read(const Archive &archive) {
-  std::unique_ptr<Program> program(new Program(archive.getContents().program.root()));
+  Expected<std::unique_ptr<Program>> program = read(archive.getContents().program.root());
+  if (!program)
+    return archive.blame(program.takeError());
+  return program;
+}
+
+Expected<std::unique_ptr<Program>> Program::read(Json root) {
+  std::unique_ptr<Program> program(new Program(root));
+  sym::Budget budget(kMaxFormulaSteps);
   if (Error error = program->readInputs())
-    return archive.blame(std::move(error));
+    return error;
   if (Error error = program->readOutputs())
-    return archive.blame(std::move(error));
-  program->nameInputs();
-  program->readGuards();
+    return error;
+  if (Error error = program->nameInputs())
+    return error;
+  if (Error error = program->readGuards())
+    return error;
+  if (sym::Budget::isExceeded())
+    return pastLimit(kExcessiveFormula);
   return program;
 }
 
@@ -46,10 +60,13 @@ int64_t Program::leastRoot(StringRef name) const {
   };
   int64_t least = 2;
   for (auto [key, bounds] : root["range_constraints"].members()) {
+    if (!key.contains(name))
+      continue;
     const sym::Expr size = parseFormula(key, {onlyIt}).value_or(0);
     const int64_t slope = sym::coefficientOf(size, symbol).value_or(0).constant().value_or(0);
     const std::optional<int64_t> min = bounds["min_val"].integer();
-    while (min && slope > 0 && least > 0 && slope * (least - 1) + size.offset() >= *min)
+    while (min && slope > 0 && least > 0 &&
+           static_cast<__int128>(slope) * (least - 1) + size.offset() >= *min)
       --least;
   }
   return least;
@@ -60,9 +77,15 @@ std::optional<sym::Expr> Program::symbolNamed(StringRef name) {
     return bound->second;
   if (!name.starts_with("s") || !all_of(name.drop_front(), isDigit))
     return std::nullopt;
+  if (auto known = sizeSymbols.find(name); known != sizeSymbols.end())
+    return known->second;
   Json bounds = root["range_constraints"][name];
   sym::Range range;
   range.min = std::max<int64_t>(bounds["min_val"].integer().value_or(0), 0);
+  if (static_cast<uint64_t>(range.min) > kMaxElements || sizeSymbols.size() > kMaxSymbols) {
+    sym::Budget::exceed();
+    return std::nullopt;
+  }
   if (int64_t max = bounds["max_val"].integer().value_or(-1); max >= range.min && max < 1LL << 62)
     range.max = max;
   if (range.min == 2)
@@ -71,7 +94,7 @@ std::optional<sym::Expr> Program::symbolNamed(StringRef name) {
   // the views that really need more.
   if (range.min == 2 && range.max == sym::kUnbounded)
     range.min = 1;
-  return sym::Expr::symbol(name, range);
+  return sizeSymbols[name] = sym::Expr::symbol(name, range);
 }
 
 std::optional<sym::Expr> Program::readStride(Json stride) {
@@ -86,7 +109,9 @@ std::optional<sym::Expr> Program::readStride(Json stride) {
     return entry->second;
   std::string formula = text.str();
   for (const auto &[part, name] : meanings.aliases)
-    for (size_t at = 0; (at = formula.find(part)) != std::string::npos;)
+    for (size_t at = 0;
+         formula.size() <= kMaxFormulaBytes && (at = formula.find(part, at)) != std::string::npos;
+         at += name.size())
       formula.replace(at, part.size(), name);
   return entry->second = parseFormula(formula, {[&](StringRef name) { return symbolNamed(name); }});
 }
@@ -105,7 +130,8 @@ sym::Range Program::rangeOf(Json size) const {
   sym::Range range{-sym::kUnbounded, sym::kUnbounded};
   // Older versions record a minimum of 2 for whatever is a size. Where the model asserts as much,
   // that is still checked.
-  if (std::optional<int64_t> min = bounds["min_val"].integer(); min && *min > -(1LL << 62))
+  if (std::optional<int64_t> min = bounds["min_val"].integer();
+      min && *min > -(1LL << 62) && *min < 1LL << 62)
     range.min = *min == 2 ? 0 : *min;
   if (auto max = bounds["max_val"].integer(); max && *max > range.min && *max < 1LL << 62)
     range.max = *max;
@@ -157,12 +183,15 @@ Error Program::readInputs() {
   SmallVector<Json> specs = root["graph_module"]["signature"]["input_specs"].elements();
   if (specs.size() != graph["inputs"].elements().size())
     return damaged("its signature and its graph have different numbers of inputs");
+  StringSet<> nodes;
   for (Json spec : specs) {
     auto [tag, payload] = spec.variant();
     Json argument = payload["arg"];
     if (tag == "parameter" || tag == "buffer" || tag == "tensor_constant") {
       lifted.push_back({argument["name"].string(), payload[(tag + "_name").str()].string(),
                         tag == "tensor_constant" ? "constant" : tag});
+      if (!nodes.insert(lifted.back().node).second)
+        return damaged("its signature lists '" + lifted.back().node + "' twice");
       lifted.back().requiresGrad =
           tag == "parameter" &&
           metaOf(lifted.back().node)["requires_grad"].boolean().value_or(false);
@@ -175,9 +204,13 @@ Error Program::readInputs() {
     } else if (argument["as_tensor"] || argument["as_sym_int"]) {
       inputs.push_back(
           {argument["as_tensor"] ? Leaf::Tensor : Leaf::Size, argument, valueName(argument).str()});
+      if (!nodes.insert(valueName(argument)).second)
+        return damaged("its signature lists '" + valueName(argument) + "' twice");
       for (std::optional<sym::Expr> size : sizesOf(inputs.back()))
         for (const sym::Atom *leaf : size.value_or(0).leaves())
           symbols.insert(leaf->self);
+      if (sizeSymbols.size() > kMaxSymbols)
+        return pastLimit("its inputs have more than " + Twine(kMaxSymbols) + " dynamic sizes");
     } else {
       return unsupported("takes an input " + argument.variant().first + ", which is not supported");
     }
@@ -220,7 +253,8 @@ Error Program::readOutputs() {
 /// A container's keys or field names, if its context lists them.
 static SmallVector<std::string> keysOf(Json spec, Json namedTuples) {
   StringRef context = spec["context"].string();
-  JsonDocument decoded = JsonDocument::parse(context).value_or(JsonDocument());
+  JsonDocument decoded =
+      expectedToOptional(JsonDocument::parse(context, "")).value_or(JsonDocument());
   Json keys = namedTuples[context]["field_names"];
   if (!keys)
     keys = decoded.root();
@@ -245,14 +279,19 @@ void Program::visitInputs(Json spec, ArrayRef<std::string> paths, size_t &next) 
   SmallVector<Json> children = spec["children_spec"].elements();
   for (auto [position, child] : enumerate(children)) {
     std::string key = keys.size() == children.size() ? keys[position] : utostr(position);
-    auto extend = [&](const std::string &path) { return path + "/" + key; };
+    // No guard names a path that is cut short, so one on so long a path is refused.
+    auto extend = [&](const std::string &path) {
+      return (path + "/" + key).substr(0, kMaxNameBytes);
+    };
     visitInputs(child, map_to_vector(paths, extend), next);
   }
 }
 
-void Program::nameInputs() {
-  JsonDocument spec =
-      JsonDocument::parse(callSignature["in_spec"].string()).value_or(JsonDocument());
+Error Program::nameInputs() {
+  JsonDocument spec;
+  if (StringRef text = callSignature["in_spec"].string(); !text.empty())
+    if (Error error = JsonDocument::parse(text, "the structure of its inputs").moveInto(spec))
+      return error;
   Json halves = spec.root().at(1)["children_spec"];
   SmallVector<Json> arguments = halves.at(0)["children_spec"].elements();
   append_range(arguments, halves.at(1)["children_spec"].elements());
@@ -276,6 +315,7 @@ void Program::nameInputs() {
     while (input.name.empty() || !taken.insert(input.name).second)
       input.name += "_" + utostr(position);
   }
+  return Error::success();
 }
 
 std::optional<sym::Expr> Program::inputAt(ArrayRef<std::string> path, std::optional<int64_t> axis) {
@@ -295,7 +335,33 @@ std::optional<sym::Expr> Program::inputAt(ArrayRef<std::string> path, std::optio
   return position < sizes.size() ? sizes[position] : std::nullopt;
 }
 
-void Program::readGuards() {
+/// L['x'] reads better as x.
+std::string Program::spellGuard(StringRef text) const {
+  std::string spelled;
+  while (true) {
+    auto [before, after] = text.split("L['");
+    spelled += before;
+    if (after.empty())
+      return spelled;
+    auto [name, tail] = after.split("']");
+    size_t position = 0;
+    if (name == "flat_args" && tail.consume_front("[") && !tail.consumeInteger(10, position) &&
+        tail.consume_front("]") && position < inputs.size())
+      name = inputs[position].name;
+    spelled += name.take_front(kMaxNameBytes);
+    text = tail;
+  }
+}
+
+Error Program::readGuards() {
+  auto add = [&](std::optional<sym::Expr> holds, std::string text) -> Error {
+    if (guards.size() == kMaxGuards)
+      return pastLimit("it has more than " + Twine(kMaxGuards) + " guards");
+    if (sym::Budget::isExceeded())
+      return pastLimit(kExcessiveFormula);
+    guards.push_back({holds, std::move(text)});
+    return Error::success();
+  };
   auto symbol = [&](StringRef name) {
     std::optional<sym::Expr> found = symbolNamed(name);
     return found && symbols.contains(*found) ? found : std::nullopt;
@@ -308,28 +374,18 @@ void Program::readGuards() {
     // These describe eager's layout of an input; a compiled entry checks its own.
     if (text.contains(".stride()") || text.contains(".storage_offset()") || text.contains("._base"))
       continue;
-    Guard &guard = guards.emplace_back(Guard{parseFormula(text, {symbol, input})});
-    // L['x'] reads better as x.
-    for (auto [before, after] = text.split("L['");; std::tie(before, after) = text.split("L['")) {
-      guard.text += before;
-      if (after.empty())
-        break;
-      auto [name, tail] = after.split("']");
-      size_t position = 0;
-      if (name == "flat_args" && tail.consume_front("[") && !tail.consumeInteger(10, position) &&
-          tail.consume_front("]") && position < inputs.size())
-        name = inputs[position].name;
-      guard.text += name;
-      text = tail;
-    }
+    if (Error error = add(parseFormula(text, {symbol, input}), spellGuard(text)))
+      return error;
   }
   // A derived size may have a narrower range than its symbol implies.
   for (auto [key, bounds] : root["range_constraints"].members()) {
     std::optional<sym::Expr> size = parseFormula(key, {symbol});
     std::optional<int64_t> max = bounds["max_val"].integer();
     if (size && max && *max < 1LL << 62 && !sym::provablyLessEqual(*size, *max))
-      guards.push_back({sym::isLessEqual(*size, *max), (key + " <= " + Twine(*max)).str()});
+      if (Error error = add(sym::isLessEqual(*size, *max), (key + " <= " + Twine(*max)).str()))
+        return error;
   }
+  return Error::success();
 }
 
 static json::Object describeConstant(Json literal) {

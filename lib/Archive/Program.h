@@ -48,6 +48,8 @@ struct Guard {
 class Program {
 public:
   static llvm::Expected<std::unique_ptr<Program>> read(const Archive &archive);
+  /// From the root of its JSON. Messages leave out the archive's path.
+  static llvm::Expected<std::unique_ptr<Program>> read(Json root);
 
   /// Reads `{"as_int": 4}`, `{"as_bool": true}` or `{"as_expr": ...}`. Gives nothing unless the
   /// value follows from the sizes of the inputs, and from those that have been bound.
@@ -96,9 +98,10 @@ private:
 
   llvm::Error readInputs();
   llvm::Error readOutputs();
-  void nameInputs();
+  llvm::Error nameInputs();
   void visitInputs(Json spec, llvm::ArrayRef<std::string> paths, size_t &next);
-  void readGuards();
+  llvm::Error readGuards();
+  std::string spellGuard(llvm::StringRef text) const;
   int64_t leastRoot(llvm::StringRef name) const;
   std::optional<sym::Expr> symbolNamed(llvm::StringRef name);
   std::optional<sym::Expr> inputAt(llvm::ArrayRef<std::string> path, std::optional<int64_t> axis);
@@ -106,6 +109,7 @@ private:
   Json root, callSignature;
   Meanings meanings;
   llvm::StringMap<std::optional<sym::Expr>> formulas;
+  llvm::StringMap<sym::Expr> sizeSymbols;
   /// Positions in `inputs`, by each path that a guard may use, such as "/batch/ids".
   llvm::StringMap<size_t> inputPaths;
 };

@@ -71,16 +71,19 @@ void GraphImporter::importRegion(Json node, StringRef name) {
 }
 
 GraphImporter::Items GraphImporter::inlineGraph(Json argument, ArrayRef<Item> operands) {
-  constexpr unsigned maxDepth = 64;
   Scope inner{argument["as_graph"]["graph"]};
   SmallVector<Json> parameters = inner.graph["inputs"].elements();
-  if (!inner.graph || parameters.size() != operands.size() || depth == maxDepth) {
+  if (!inner.graph || parameters.size() != operands.size()) {
     reportDamage(operatorName() + " does not match the graph that it calls");
+    return {};
+  }
+  if (copies > kMaxCopies) {
+    reportLimit("its loops nest so that one graph is compiled more than " + Twine(kMaxCopies) +
+                " times");
     return {};
   }
   Origin outer = origin;
   SaveAndRestore enter(scope, &inner);
-  SaveAndRestore deepen(depth, depth + 1);
   for (auto [parameter, operand] : zip(parameters, operands))
     define(valueName(parameter), reconcile(valueName(parameter), operand));
   importNodes();
@@ -114,12 +117,12 @@ void GraphImporter::importFunctionalized(Json node, bool hasBases) {
         !(given[input["name"].string()] = readItem(input["arg"])).isValid())
       return;
 
-  Items copies;
+  Items clones;
   std::function<Item(Item)> copyOf = [&](Item item) {
     for (Item &element : item.elements)
       element = copyOf(element);
     if (item.kind != Item::List)
-      item = copies.emplace_back(item.kind == Item::Tensor ? clone(item.value) : item);
+      item = clones.emplace_back(item.kind == Item::Tensor ? clone(item.value) : item);
     return item;
   };
   if (hasBases)
@@ -127,17 +130,17 @@ void GraphImporter::importFunctionalized(Json node, bool hasBases) {
   Arguments arguments;
   for (const aten::Parameter &parameter : op->schema.arguments) {
     if (parameter.written && hasBases)
-      arguments.push_back({parameter.name, rebuildView(given, copies, "_" + parameter.name.str())});
+      arguments.push_back({parameter.name, rebuildView(given, clones, "_" + parameter.name.str())});
     else if (auto found = given.find(parameter.name); found != given.end())
       arguments.push_back(
           {parameter.name, parameter.written ? copyOf(found->second) : found->second});
   }
   auto names = resultsOf(node);
-  if (names.size() < copies.size() ||
+  if (names.size() < clones.size() ||
       !all_of(arguments, [](const NamedItem &argument) { return argument.item.isValid(); }))
     return reportDamage("the wrapper of " + operatorName() + " does not match its schema");
-  importOperator(node, op->name(), arguments, copies.size());
-  for (auto [name, copy] : zip(ArrayRef(names).take_back(copies.size()), copies))
+  importOperator(node, op->name(), arguments, clones.size());
+  for (auto [name, copy] : zip(ArrayRef(names).take_back(clones.size()), clones))
     if (!name.second.empty())
       define(name.second, copy);
 }
@@ -151,13 +154,14 @@ Item GraphImporter::rebuildView(const StringMap<Item> &given, const Items &bases
   auto number = [&](StringRef name) { return field(name).asArgument().expr(); };
   auto numbers = [&](StringRef name) {
     return map_to_vector<4>(field(name).elements, [](const Item &item) {
-      return item.literal ? item.asArgument().expr() : 0;
+      return item.literal && item.asArgument().isInt() ? item.asArgument().expr() : -1;
     });
   };
   if (has("length")) {
     Items list;
-    for (int64_t index = 0; index < number("length").offset() && Item(list).isValid(); ++index)
-      list.push_back(rebuildView(given, bases, prefix + "_" + itostr(index)));
+    for (int64_t index = 0; index < number("length").offset(); ++index)
+      if (!list.emplace_back(rebuildView(given, bases, prefix + "_" + itostr(index))).isValid())
+        return {};
     return list;
   }
   if (!has("base_index"))
@@ -168,13 +172,15 @@ Item GraphImporter::rebuildView(const StringMap<Item> &given, const Items &bases
 
   const Item &base = bases[index];
   aten::TensorType whole = aten::referenceTypeOf(base.value);
-  auto typeOf = [&](ArrayRef<sym::Expr> shape, ArrayRef<sym::Expr> strides, sym::Expr offset) {
-    return aten::TensorType::get(context, shape, whole.getElementType(), strides, offset);
+  auto view = [&](StringRef row, ArrayRef<Item> arguments, ArrayRef<sym::Expr> shape,
+                  ArrayRef<sym::Expr> strides, sym::Expr offset) {
+    aten::TensorType type = checkedType(origin.node, shape, whole.getDType(), strides, offset);
+    return type ? emit(row, arguments, type) : Value();
   };
   if (has("storage_offset"))
-    return emit("as_strided.default",
-                {base, field("size"), field("stride"), field("storage_offset")},
-                typeOf(numbers("size"), numbers("stride"), number("storage_offset")));
+    return view("as_strided.default",
+                {base, field("size"), field("stride"), field("storage_offset")}, numbers("size"),
+                numbers("stride"), number("storage_offset"));
   if (!has("slice_dim"))
     return base;
   auto axis = static_cast<size_t>(number("slice_dim").offset());
@@ -182,9 +188,9 @@ Item GraphImporter::rebuildView(const StringMap<Item> &given, const Items &bases
   if (axis >= shape.size() || !has("slice_start") || !has("slice_end"))
     return {};
   shape[axis] = number("slice_end") - number("slice_start");
-  return emit("slice.Tensor", {base, field("slice_dim"), field("slice_start"), field("slice_end")},
-              typeOf(shape, whole.getStrides(),
-                     whole.getOffset() + number("slice_start") * whole.getStrides()[axis]));
+  return view("slice.Tensor", {base, field("slice_dim"), field("slice_start"), field("slice_end")},
+              shape, whole.getStrides(),
+              whole.getOffset() + number("slice_start") * whole.getStrides()[axis]);
 }
 
 } // namespace ingot::archive

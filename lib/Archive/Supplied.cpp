@@ -1,6 +1,7 @@
 // Takes the values of an archive's weights from safetensors files, which are mapped and not read.
 
 #include "Errors.h"
+#include "Foreign.h"
 #include "Problems.h"
 #include "Program.h"
 
@@ -42,7 +43,7 @@ Error readOffers(const MemoryBuffer &file, StringMap<Offered> &offers) {
   uint64_t length = bytes.size() < 8 ? 0 : support::endian::read64le(bytes.data());
   std::optional<JsonDocument> header;
   if (length > 0 && length <= bytes.size() - 8)
-    header = JsonDocument::parse(bytes.substr(8, length));
+    header = expectedToOptional(JsonDocument::parse(bytes.substr(8, length), path));
   if (!header)
     return badInput(path + " is not a safetensors file");
   StringRef data = bytes.drop_front(8 + length);
@@ -113,7 +114,7 @@ Expected<std::vector<std::string>> listWeightFiles(ArrayRef<std::string> paths) 
     std::error_code code;
     for (sys::fs::directory_iterator item(path, code), end; !code && item != end;
          item.increment(code))
-      if (sys::path::extension(item->path()) == ".safetensors")
+      if (sys::path::extension(item->path()) == ".safetensors" && !isLitter(item->path()))
         files.push_back(item->path());
     if (code || files.size() == before)
       return badInput(path + (code ? ": " + code.message() : " holds no .safetensors file"));
@@ -139,26 +140,27 @@ Error Archive::supplyWeights(ArrayRef<std::string> files) {
 
   const StringMap<StringRef> ties = findTies(**program);
   const StringMap<StoredTensor> before = contents->tensors;
+  StringMap<SmallVector<StringRef, 1>> namesByFile;
+  for (const auto &[name, tensor] : before)
+    namesByFile[tensor.file].push_back(name);
   for (const Lifted &input : (*program)->lifted) {
     auto offer = offers.find(offers.contains(input.name) ? input.name : ties.lookup(input.name));
     const StoredTensor old = before.lookup(input.name);
     if (offer == offers.end() || old.file.empty())
       continue;
     const Offered &found = offer->second;
-    const ElementType type = ElementType::fromCode((*program)->metaOf(input.node)["dtype"]);
-    const std::string dtype = safetensorsName(type.name);
+    const std::string dtype = safetensorsName(old.type.name);
     if (found.dtype != dtype || found.sizes != old.sizes)
       return badInput("'" + found.name + "' is " + spell(found.dtype, found.sizes) + " in " +
                       found.path + ", but was exported as " + spell(dtype, old.sizes));
-    const StoredTensor replacement = StoredTensor::contiguous("supplied/" + found.name, old.sizes);
-    if (std::ssize(found.bytes) != replacement.extent() * type.bytes)
+    const StoredTensor replacement = old.movedTo("supplied/" + found.name);
+    if (std::ssize(found.bytes) != replacement.extent() * old.type.bytes)
       return badInput(found.path + " is truncated or damaged at '" + found.name + "'");
     contents->supplied[replacement.file] = found.bytes;
 
-    for (const auto &[name, other] : before) {
-      if (other.file != old.file)
-        continue;
-      if (!other.hasLayoutOf(old))
+    for (StringRef name : namesByFile[old.file]) {
+      if (const StoredTensor &other = before.at(name);
+          !other.hasLayoutOf(old) || other.type.name != old.type.name)
         return unsupported("'" + input.name + "' cannot be taken from " + found.path +
                            ", because it shares its storage with a part of '" + name + "'");
       contents->tensors[name] = replacement;

@@ -7,8 +7,12 @@ using namespace llvm;
 namespace ingot::archive {
 
 Item GraphImporter::lookup(StringRef name) {
-  if (auto found = scope->items.find(name); found != scope->items.end())
+  if (auto found = scope->items.find(name); found != scope->items.end()) {
+    // Otherwise its user would be left out without a word.
+    if (found->second.kind == Item::Invalid && problems.empty())
+      reportDamage("the graph uses '" + name + "', which its node does not give");
     return found->second;
+  }
   const Lifted *input = scope == &outermost ? liftedByNode.lookup(name) : nullptr;
   if (!input)
     reportDamage("the graph uses '" + name + "' without defining it");
@@ -21,6 +25,9 @@ void GraphImporter::define(StringRef name, Item item) {
   scope->items[name] = std::move(item);
 }
 
+/// "as_int" for "as_ints".
+static StringRef singular(StringRef tag) { return tag.drop_back(tag.empty() ? 0 : 1); }
+
 SmallVector<std::pair<StringRef, StringRef>> GraphImporter::resultsOf(Json node) {
   SmallVector<std::pair<StringRef, StringRef>> results;
   for (Json output : node["outputs"].elements()) {
@@ -28,7 +35,7 @@ SmallVector<std::pair<StringRef, StringRef>> GraphImporter::resultsOf(Json node)
     if (!payload.isArray())
       results.emplace_back(tag, valueName(output));
     for (Json element : payload.elements())
-      results.emplace_back(tag.drop_back(),
+      results.emplace_back(singular(tag),
                            element[tag == "as_tensors" ? "name" : "as_name"].string());
   }
   return results;
@@ -46,7 +53,7 @@ Item GraphImporter::readItem(Json argument) {
     return readElement(tag, payload);
   Items elements;
   for (Json element : payload.elements())
-    elements.push_back(readElement(tag.drop_back(), element));
+    elements.push_back(readElement(singular(tag), element));
   return elements;
 }
 
@@ -54,7 +61,7 @@ static std::optional<aten::MemoryFormat> readMemoryFormat(Json code) {
   using enum aten::MemoryFormat;
   static constexpr aten::MemoryFormat formats[] = {Contiguous, ChannelsLast, ChannelsLast3d,
                                                    Preserve};
-  auto index = static_cast<size_t>(code.integer().value_or(0) - 1);
+  auto index = static_cast<size_t>(code.integer().value_or(0)) - 1;
   return index < std::size(formats) ? std::optional(formats[index]) : std::nullopt;
 }
 
@@ -91,6 +98,16 @@ Item GraphImporter::readElement(StringRef tag, Json payload) {
   return {};
 }
 
+bool GraphImporter::involvesFloats(Json node) const {
+  SmallVector<Json> arguments = node["outputs"].elements();
+  for (Json input : node["inputs"].elements())
+    arguments.push_back(input["arg"]);
+  return any_of(arguments, [&](Json argument) {
+    Json code = scope->graph["tensor_values"][valueName(argument)]["dtype"];
+    return ElementType::fromCode(code).name.contains("float");
+  });
+}
+
 GraphImporter::Arguments GraphImporter::readArguments(Json node) {
   constexpr int64_t keywordKind = 2;
   Arguments arguments;
@@ -98,9 +115,26 @@ GraphImporter::Arguments GraphImporter::readArguments(Json node) {
     // Torch 2.6 does not say which arguments were keywords.
     bool keyword =
         input["kind"] ? input["kind"].integer() == keywordKind : origin.op.ends_with("out");
-    arguments.push_back({input["name"].string(), readItem(input["arg"]), keyword});
+    // Beside integer tensors, eager wraps a number such as a hash's 64-bit multiplier.
+    std::optional<uint64_t> large = input["arg"]["as_int"].largeInteger();
+    Item item;
+    if (!large || isArithmetic(origin.op))
+      item = readItem(input["arg"]);
+    else if (involvesFloats(node))
+      item = builder.getF64FloatAttr(static_cast<double>(*large));
+    else
+      item = integer(static_cast<int64_t>(*large));
+    arguments.push_back({input["name"].string(), std::move(item), keyword});
   }
   return arguments;
+}
+
+static bool isNegative(sym::Expr value) { return value.range().max < 0; }
+
+/// As a size, a stride or an offset.
+static bool isPlausible(sym::Expr value) {
+  return !isNegative(value) && value.range().min <= static_cast<int64_t>(kMaxElements) &&
+         sym::magnitudeOf(value) <= kMaxElements && sym::lengthOf(value) <= kMaxFormulaLength;
 }
 
 aten::TensorType GraphImporter::readType(StringRef name) {
@@ -116,6 +150,11 @@ aten::TensorType GraphImporter::readType(StringRef name) {
     return {};
   }
 
+  sym::Budget budget(kMaxFormulaSteps);
+  if (meta["sizes"].at(kMaxRank)) {
+    reportLimit("'" + name + "' has more than " + Twine(kMaxRank) + " axes");
+    return {};
+  }
   sym::Shape shape;
   for (Json size : meta["sizes"].elements()) {
     std::optional<sym::Expr> value = program.readSize(size);
@@ -136,10 +175,36 @@ aten::TensorType GraphImporter::readType(StringRef name) {
   }
 
   sym::Shape strides = sym::rowMajorStrides(shape);
-  for (auto [stride, recorded] : zip(strides, meta["strides"].elements()))
-    stride = program.readStride(recorded).value_or(stride);
+  for (auto [size, stride, recorded] : zip(shape, strides, meta["strides"].elements()))
+    // A slice whose step is near 2^63 has one element, and a stride that has overflowed.
+    if (sym::Expr given = program.readStride(recorded).value_or(stride);
+        size != 1 || isPlausible(given))
+      stride = given;
   sym::Expr offset = program.readStride(meta["storage_offset"]).value_or(0);
-  return aten::TensorType::get(context, shape, toType(context, *element.dtype), strides, offset);
+  return checkedType(name, shape, *element.dtype, strides, offset);
+}
+
+aten::TensorType GraphImporter::checkedType(StringRef name, ArrayRef<sym::Expr> shape, DType dtype,
+                                            ArrayRef<sym::Expr> strides, sym::Expr offset) {
+  if (shape.size() != strides.size() || any_of(shape, isNegative) || any_of(strides, isNegative) ||
+      isNegative(offset)) {
+    reportDamage("the sizes and strides of '" + name + "' make no sense");
+    return {};
+  }
+  sym::Expr elements = 1, last = offset;
+  for (auto [size, stride] : zip(shape, strides)) {
+    if (size == 0)
+      continue;
+    elements = elements * size;
+    last = last + (size - 1) * stride;
+  }
+  if (!isPlausible(elements) || !isPlausible(last) || !all_of(strides, isPlausible) ||
+      sym::Budget::isExceeded()) {
+    reportLimit("'" + name + "' spans more than 2^" + Twine(Log2_64(kMaxElements)) +
+                " elements, or has too intricate a shape");
+    return {};
+  }
+  return aten::TensorType::get(context, shape, toType(context, dtype), strides, offset);
 }
 
 mlir::Attribute GraphImporter::integers(ArrayRef<sym::Expr> values) {

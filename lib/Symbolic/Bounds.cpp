@@ -41,16 +41,7 @@ Range divide(Range a, Range b) {
   return result;
 }
 
-int depthOf(const Atom *atom) {
-  if (atom->kind == Atom::Symbol)
-    return 0;
-  int depth = 0;
-  for (Expr operand : {atom->lhs, atom->rhs})
-    for (const Term &term : operand.terms())
-      for (const Atom *factor : term.factors)
-        depth = std::max(depth, depthOf(factor));
-  return depth + 1;
-}
+thread_local DenseMap<Expr, bool> knownNonNegative;
 
 /// Proves `e >= 0` by replacing one atom at a time with the bound that makes `e` smallest. The
 /// deepest atom goes first, since its bounds bring in the others.
@@ -60,13 +51,13 @@ public:
     Range range = e.range();
     if (range.min >= 0 || range.max < 0)
       return range.min >= 0;
-    if (steps-- <= 0 || isHuge(e))
+    if (steps-- <= 0 || isHuge(e) || Budget::isExceeded())
       return false;
 
     const Atom *atom = nullptr;
     for (const Term &term : e.terms())
       for (const Atom *factor : term.factors)
-        if (!atom || depthOf(factor) > depthOf(atom))
+        if (!atom || depthOf(factor->self) > depthOf(atom->self))
           atom = factor;
     Expr slope = 0;
     for (const Term &term : e.terms())
@@ -80,7 +71,7 @@ public:
     if (withSymbolicBound(*atom, slope, rest, rising))
       return true;
     int64_t bound = rising ? atom->range.min : atom->range.max;
-    return !isHuge(bound) && nonNegative(slope * bound + rest);
+    return !isHuge(bound) && canMultiply(slope, bound) && nonNegative(slope * bound + rest);
   }
 
   /// Arithmetic on such numbers could wrap, and so prove a falsehood.
@@ -92,7 +83,9 @@ public:
 
 private:
   bool withSymbolicBound(const Atom &atom, Expr slope, Expr rest, bool rising) {
-    auto holdsAt = [&](Expr value) { return nonNegative(slope * value + rest); };
+    auto holdsAt = [&](Expr value) {
+      return canMultiply(slope, value) && nonNegative(slope * value + rest);
+    };
     Expr a = atom.lhs, b = atom.rhs;
     switch (atom.kind) {
     case Atom::Symbol:
@@ -101,9 +94,14 @@ private:
       return !rising && holdsAt(a - 1);
     case Atom::Mod:
       return !rising && b.range().min >= 0 && (holdsAt(b - 1) || (nonNegative(a) && holdsAt(a)));
-    case Atom::FloorDiv:
+    case Atom::FloorDiv: {
+      if (b.range().min < 0 || isHuge(a) || isHuge(b))
+        return false;
       // b times the quotient lies in [a - b + 1, a], and an integer above -1 is not negative.
-      return b.range().min >= 0 && nonNegative(slope * (rising ? a - b + 1 : a) + b * rest + b - 1);
+      Expr multiple = rising ? a - b + 1 : a;
+      return canMultiply(slope, multiple) && canMultiply(b, rest) &&
+             nonNegative(slope * multiple + b * rest + b - 1);
+    }
     case Atom::Min:
     case Atom::Max:
       return rising == (atom.kind == Atom::Max) ? holdsAt(a) || holdsAt(b)
@@ -150,13 +148,16 @@ bool provablyLessEqual(Expr a, Expr b) {
     return true;
   if (Prover::isHuge(a) || Prover::isHuge(b))
     return false;
-  thread_local DenseMap<Expr, bool> known;
   Expr gap = b - a;
-  if (auto found = known.find(gap); found != known.end())
+  if (auto found = knownNonNegative.find(gap); found != knownNonNegative.end())
     return found->second;
   bool proved = Prover().nonNegative(gap);
-  return known[gap] = proved;
+  if (!Budget::isExceeded())
+    knownNonNegative[gap] = proved;
+  return proved;
 }
+
+void forgetProofs() { knownNonNegative.clear(); }
 
 bool provablyLess(Expr a, Expr b) {
   return a.range().max < b.range().min || (!Prover::isHuge(a) && provablyLessEqual(a + 1, b));

@@ -22,7 +22,7 @@ struct Split {
 };
 
 std::optional<Expr> divideTerm(const Term &term, const Term &divisor) {
-  if (term.coefficient % divisor.coefficient != 0)
+  if (floorModulo(term.coefficient, divisor.coefficient) != 0)
     return std::nullopt;
   SmallVector<const Atom *> factors(term.factors);
   for (const Atom *factor : divisor.factors) {
@@ -31,7 +31,7 @@ std::optional<Expr> divideTerm(const Term &term, const Term &divisor) {
       return std::nullopt;
     factors.erase(found);
   }
-  return Term{term.coefficient / divisor.coefficient, factors}.expr();
+  return Term{floorDivide(term.coefficient, divisor.coefficient), factors}.expr();
 }
 
 Term leadingTerm(Expr e) { return e.isConstant() ? Term{e.offset(), {}} : e.terms().front(); }
@@ -43,7 +43,10 @@ Split split(Expr dividend, Expr divisor) {
   Expr left = dividend;
   while (!left.isConstant()) {
     const Term &term = left.terms().front();
-    if (std::optional<Expr> part = divideTerm(term, lead)) {
+    std::optional<Expr> part = divideTerm(term, lead);
+    if (Budget::isExceeded() || (part && !divisor.isConstant() && !canMultiply(*part, divisor)))
+      return {0, dividend};
+    if (part) {
       result.quotient = addScaled(result.quotient, *part, 1);
       left = addScaled(left, *part * divisor, -1);
     } else {
@@ -65,9 +68,18 @@ bool liesBelow(Expr value, Expr limit) {
   return provablyLessEqual(0, value) && provablyLess(value, limit);
 }
 
+/// dividend = factor*parts.quotient + parts.remainder, and divisor = factor*cofactor
+struct LowDigits {
+  Expr factor, cofactor;
+  Split parts;
+};
+
 /// Finds a proper factor g of `divisor` with `dividend = g*quotient + remainder` and the remainder
 /// in [0, g): the low digits, which pass through the division untouched.
-std::optional<std::pair<Expr, Split>> splitLowDigits(Expr dividend, Expr divisor) {
+std::optional<LowDigits> splitLowDigits(Expr dividend, Expr divisor) {
+  // The least int64_t has no absolute value.
+  if (std::max(magnitudeOf(dividend), magnitudeOf(divisor)) > kUnbounded)
+    return std::nullopt;
   SmallVector<Expr> factors;
   int64_t content = std::abs(divisor.offset());
   for (const Term &term : divisor.terms())
@@ -92,11 +104,12 @@ std::optional<std::pair<Expr, Split>> splitLowDigits(Expr dividend, Expr divisor
         factors.push_back(*stride);
 
   for (Expr factor : factors) {
-    if (factor == 1 || factor == divisor)
+    if (factor == 0 || factor == 1 || factor == divisor)
       continue;
     Split parts = split(dividend, factor);
     if (liesBelow(parts.remainder, factor))
-      return std::pair(factor, parts);
+      if (std::optional<Expr> cofactor = exactDiv(divisor, factor))
+        return LowDigits{factor, *cofactor, parts};
   }
   return std::nullopt;
 }
@@ -106,13 +119,14 @@ Expr simplifyQuotient(Expr a, Expr b) {
   if (liesBelow(rest, b))
     return whole;
   if (auto digits = splitLowDigits(rest, b))
-    return whole + floorDiv(digits->second.quotient, *exactDiv(b, digits->first));
+    return whole + floorDiv(digits->parts.quotient, digits->cofactor);
   if (const Atom *inner = rest.asAtom(); inner && inner->kind == Atom::Mod)
     if (std::optional<Expr> period = exactDiv(inner->rhs, b); period && period->range().min >= 0)
       return whole + mod(floorDiv(inner->lhs, b), *period);
   for (const Term &term : rest.terms()) {
     const Atom *inner = term.expr().asAtom();
-    if (inner && inner->kind == Atom::FloorDiv && inner->rhs.range().min >= 0)
+    if (inner && inner->kind == Atom::FloorDiv && inner->rhs.range().min >= 0 &&
+        canMultiply(inner->rhs, b) && canMultiply(inner->rhs, rest))
       return whole + floorDiv(inner->lhs + inner->rhs * (rest - inner->self), inner->rhs * b);
   }
   return whole + makeAtom(Atom::FloorDiv, rest, b);
@@ -123,24 +137,29 @@ Expr simplifyRemainder(Expr a, Expr b) {
   if (liesBelow(rest, b))
     return rest;
   if (auto digits = splitLowDigits(rest, b)) {
-    auto [factor, parts] = *digits;
-    return addScaled(factor * mod(parts.quotient, *exactDiv(b, factor)), parts.remainder, 1);
+    auto [factor, cofactor, parts] = *digits;
+    return addScaled(factor * mod(parts.quotient, cofactor), parts.remainder, 1);
   }
   for (const Term &term : rest.terms()) {
     const Atom *inner = term.factors.back();
-    if (inner->kind == Atom::Mod && exactDiv(inner->rhs, b))
+    if (inner->kind == Atom::Mod && exactDiv(inner->rhs, b) && canMultiply(rest, inner->lhs))
       return mod(rest + without(term, inner) * (inner->lhs - inner->self), b);
   }
   return makeAtom(Atom::Mod, rest, b);
 }
 
-template <Expr (*Simplify)(Expr, Expr)>
-Expr memoized(Expr a, Expr b) {
-  thread_local DenseMap<std::pair<Expr, Expr>, Expr> known;
+using Memo = DenseMap<std::pair<Expr, Expr>, Expr>;
+thread_local Memo quotients, remainders;
+
+Expr memoized(Memo &known, Expr (*simplify)(Expr, Expr), Expr a, Expr b) {
+  if (Budget::isExceeded())
+    return 0;
   if (auto found = known.find({a, b}); found != known.end())
     return found->second;
-  Expr result = Simplify(a, b);
-  return known[{a, b}] = result;
+  Expr result = simplify(a, b);
+  if (!Budget::isExceeded())
+    known[{a, b}] = result;
+  return result;
 }
 
 /// `sum - part`, if every term of `part` is one of `sum`.
@@ -151,6 +170,11 @@ std::optional<Expr> removeTerms(Expr sum, Expr part) {
 }
 
 } // namespace
+
+void forgetDivisions() {
+  quotients.clear();
+  remainders.clear();
+}
 
 int64_t floorDivide(int64_t a, int64_t b) {
   if (b == 0 || b == -1)
@@ -170,8 +194,8 @@ Expr floorDiv(Expr a, Expr b) {
   if (a.isConstant() && b.isConstant())
     return floorDivide(a.offset(), b.offset());
   if (b.range().min >= 0)
-    return memoized<simplifyQuotient>(a, b);
-  if (b.range().max < 0)
+    return memoized(quotients, simplifyQuotient, a, b);
+  if (b.range().max < 0 && canMultiply(a, -1) && canMultiply(b, -1))
     return floorDiv(-a, -b);
   return exactDiv(a, b).value_or(makeAtom(Atom::FloorDiv, a, b));
 }
@@ -182,7 +206,7 @@ Expr mod(Expr a, Expr b) {
   if (a.isConstant() && b.isConstant())
     return floorModulo(a.offset(), b.offset());
   if (b.range().min >= 0)
-    return memoized<simplifyRemainder>(a, b);
+    return memoized(remainders, simplifyRemainder, a, b);
   return exactDiv(a, b) ? 0 : makeAtom(Atom::Mod, a, b);
 }
 
@@ -212,6 +236,8 @@ Expr recombine(Expr sum) {
   if (sum.terms().size() < 2)
     return sum;
   for (const Term &term : sum.terms()) {
+    if (Budget::isExceeded())
+      break;
     for (const Atom *low : term.factors) {
       if (low->kind != Atom::Mod || low->rhs.range().min < 0)
         continue;
@@ -223,7 +249,7 @@ Expr recombine(Expr sum) {
       for (const Term &other : others.terms()) {
         for (const Atom *next : other.factors) {
           if (next->kind != Atom::Mod || next->rhs.range().min < 0 ||
-              mod(high, next->rhs) != next->self)
+              !canMultiply(base, next->rhs) || mod(high, next->rhs) != next->self)
             continue;
           std::optional<Expr> rest = removeTerms(others, scale * base * next->self);
           Expr joined = rest ? mod(x, base * next->rhs) : Expr(0);

@@ -6,6 +6,7 @@
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Allocator.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <mutex>
 #include <unordered_map>
@@ -33,10 +34,16 @@ int compareFactors(ArrayRef<const Atom *> a, ArrayRef<const Atom *> b) {
 }
 
 int64_t wrappingAdd(int64_t a, int64_t b) {
-  return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  int64_t sum = 0;
+  if (AddOverflow(a, b, sum))
+    Budget::exceed();
+  return sum;
 }
 int64_t wrappingMultiply(int64_t a, int64_t b) {
-  return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  int64_t product = 0;
+  if (MulOverflow(a, b, product))
+    Budget::exceed();
+  return product;
 }
 
 class Pool {
@@ -64,6 +71,12 @@ public:
     return atom->self = internSum(0, Term{1, factor});
   }
 
+  void clear() {
+    nodes.clear();
+    atoms.clear();
+    allocator.Reset();
+  }
+
 private:
   Expr internSum(int64_t offset, ArrayRef<Term> terms) {
     hash_code hash = llvm::hash_value(offset);
@@ -78,9 +91,16 @@ private:
 
     MutableArrayRef<Term> kept = terms.copy(allocator);
     SmallVector<const Atom *> leaves;
+    uint64_t length = 1 + terms.size();
+    int depth = 0;
     for (Term &term : kept) {
       term.factors = term.factors.copy(allocator);
       for (const Atom *factor : term.factors) {
+        if (factor->kind != Atom::Symbol)
+          depth = std::max({depth, depthOf(factor->lhs) + 1, depthOf(factor->rhs) + 1});
+        length = factor->isLeaf()
+                     ? SaturatingAdd<uint64_t>(length, 1)
+                     : SaturatingAdd(length, lengthOf(factor->lhs), lengthOf(factor->rhs));
         if (factor->isLeaf()) {
           leaves.push_back(factor);
         } else {
@@ -89,10 +109,11 @@ private:
         }
       }
     }
+    Budget::spend(leaves.size());
     llvm::sort(leaves, precedes);
     leaves.erase(llvm::unique(leaves), leaves.end());
-    auto *node = new (allocator)
-        Node{offset, kept, ArrayRef(leaves).copy(allocator), rangeOfSum(offset, kept)};
+    auto *node = new (allocator) Node{
+        offset, kept, ArrayRef(leaves).copy(allocator), rangeOfSum(offset, kept), length, depth};
     nodes.emplace(hash, node);
     return Expr(node);
   }
@@ -134,6 +155,12 @@ Expr substituteAll(Expr expr, Replacement replacement, SmallDenseMap<const Atom 
 
 } // namespace
 
+void forgetExpressions() {
+  forgetProofs();
+  forgetDivisions();
+  Pool::get().clear();
+}
+
 int compare(const Atom *a, const Atom *b) {
   if (a == b)
     return 0;
@@ -166,7 +193,9 @@ Expr makeSum(int64_t offset, SmallVector<Term, 8> terms) {
   llvm::sort(terms,
              [](const Term &a, const Term &b) { return compareFactors(a.factors, b.factors) < 0; });
   SmallVector<Term, 8> merged;
+  size_t steps = 1;
   for (const Term &term : terms) {
+    steps += 1 + term.factors.size();
     if (term.factors.empty())
       offset = wrappingAdd(offset, term.coefficient);
     else if (!merged.empty() && merged.back().factors == term.factors)
@@ -174,6 +203,7 @@ Expr makeSum(int64_t offset, SmallVector<Term, 8> terms) {
     else
       merged.push_back(term);
   }
+  Budget::spend(steps);
   erase_if(merged, [](const Term &term) { return term.coefficient == 0; });
   return merged.empty() ? Expr(offset) : Pool::get().sum(offset, merged);
 }
@@ -262,14 +292,14 @@ int64_t Expr::evaluate(function_ref<int64_t(const Atom &)> valueOf) const {
       return atom.kind == Atom::Min ? std::min(lhs, rhs) : std::max(lhs, rhs);
     }
   };
-  int64_t sum = offset();
+  uint64_t sum = offset();
   for (const Term &term : terms()) {
-    int64_t part = term.coefficient;
+    uint64_t part = term.coefficient;
     for (const Atom *factor : term.factors)
-      part = wrappingMultiply(part, evaluateAtom(*factor));
-    sum = wrappingAdd(sum, part);
+      part *= evaluateAtom(*factor);
+    sum += part;
   }
-  return sum;
+  return static_cast<int64_t>(sum);
 }
 
 Expr operator+(Expr a, Expr b) { return a == 0 ? b : b == 0 ? a : recombine(addScaled(a, b, 1)); }
@@ -279,6 +309,12 @@ Expr operator-(Expr a) { return addScaled(0, a, -1); }
 Expr operator*(Expr a, Expr b) {
   if (a == 1 || b == 1)
     return a == 1 ? b : a;
+  // Paid before the work, which may be vast. The first term of each has the most factors.
+  if (!a.isConstant() && !b.isConstant())
+    Budget::spend(a.terms().size() * b.terms().size() *
+                  (a.terms()[0].factors.size() + b.terms()[0].factors.size()));
+  if (Budget::isExceeded())
+    return 0;
   BumpPtrAllocator scratch;
   SmallVector<Term, 8> terms;
   for (const Term &y : b.terms())

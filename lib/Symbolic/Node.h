@@ -3,7 +3,7 @@
 #ifndef INGOT_LIB_SYMBOLIC_NODE_H
 #define INGOT_LIB_SYMBOLIC_NODE_H
 
-#include "ingot/Symbolic/Expr.h"
+#include "ingot/Symbolic/Budget.h"
 
 namespace ingot::sym {
 
@@ -13,6 +13,8 @@ struct Node {
   llvm::ArrayRef<Term> terms;
   llvm::ArrayRef<const Atom *> leaves;
   Range range;
+  uint64_t length = 1;
+  int depth = 0;
 };
 
 /// A total order that depends on structure alone, so that output never depends on addresses.
@@ -32,6 +34,14 @@ Expr addScaled(Expr a, Expr b, int64_t scale);
 Expr recombine(Expr sum);
 /// `term` with one occurrence of `factor` left out.
 Expr without(const Term &term, const Atom *factor);
+
+/// Whether `a * b` is sure not to wrap, with room to add two more such. A rewrite or a proof that
+/// relied on a wrapped product would be wrong.
+bool canMultiply(Expr a, Expr b);
+
+/// Each empties this thread's memory of earlier results.
+void forgetProofs();
+void forgetDivisions();
 
 int64_t floorDivide(int64_t a, int64_t b);
 int64_t floorModulo(int64_t a, int64_t b);

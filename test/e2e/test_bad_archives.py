@@ -1,17 +1,19 @@
-"""Files that are not what they should be are named for what they are, and leave no output."""
+"""Archives work however they were stored. Other files are named, and leave no output."""
 
-import io
-import json
 import os
 import pickle
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
+from torch._export.serde.serialize import serialize_torch_artifact
+from torch._subclasses.fake_tensor import FakeTensorMode
 
+from archives import GRAPH, WEIGHTS, edited, files_of, pack, saved
 from harness import Call, run_ingot
 
 
@@ -44,24 +46,6 @@ def refusal(path: Path, status: int = 2) -> str:
     return done.stderr
 
 
-def files_of(archive: Path) -> dict[str, bytes]:
-    with zipfile.ZipFile(archive) as source:
-        return {name: source.read(name) for name in source.namelist()}
-
-
-def pack(path: Path, files: dict[str, bytes], method: int = zipfile.ZIP_STORED) -> Path:
-    with zipfile.ZipFile(path, "w", method) as out:
-        for name, data in files.items():
-            out.writestr(name, data)
-    return path
-
-
-def saved(value: object) -> bytes:
-    buffer = io.BytesIO()
-    torch.save(value, buffer)
-    return buffer.getvalue()
-
-
 def check_matches_small(check, archive: Path) -> None:
     check.compare(check.compile(archive), Small(), [Call((torch.randn(2, 4),))] * 2)
 
@@ -70,6 +54,9 @@ FOREIGN = {
     "is empty": lambda path: path.write_bytes(b""),
     "Git LFS pointer": lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"),
     "torch.save checkpoint": lambda path: torch.save(Small().state_dict(), path),
+    "checkpoint in the old format": lambda path: torch.save(
+        Small().state_dict(), path, _use_new_zipfile_serialization=False
+    ),
     "Python pickle": lambda path: path.write_bytes(pickle.dumps({})),
     "TorchScript": lambda path: torch.jit.trace(nn.ReLU(), torch.ones(1)).save(path),
     "ONNX": lambda path: path.write_bytes(b"\x08\x08\x12\x07pytorch\x1a\x032.9"),
@@ -86,7 +73,10 @@ FOREIGN = {
 def test_foreign_files(cause, tmp_path):
     path = tmp_path / "model.pt2"
     FOREIGN[cause](path)
-    assert cause in refusal(path)
+    message = refusal(path)
+    assert cause in message
+    if not cause.startswith(("is empty", "cannot be read")):
+        assert ("git lfs pull" if "LFS" in cause else "torch.export.save") in message
     assert cause in run_ingot("inspect", path, status=2).stderr
 
 
@@ -109,6 +99,8 @@ def test_a_flipped_bit_in_a_weight(good, tmp_path):
     [
         ("data/weights/weight_0", None, "weight_0, which holds 'first.weight', is missing"),
         ("data/weights/weight_0", b"1234", "'first.weight' needs 64 bytes"),
+        ("data/weights/weight_0", b"version https://git-lfs.github.com/", "Git LFS pointer"),
+        ("data/weights/weight_0", b"version https://git-lfs.github.com/" * 2, "Git LFS pointer"),
         ("data/weights/model_weights_config.json", None, "no entry for parameter 'first.weight'"),
         ("models/model.json", None, "holds no exported program"),
         ("models/model.json", b'{"graph_module": ', "is not valid JSON"),
@@ -129,15 +121,54 @@ def test_missing_and_damaged_parts(good, name, data, cause, tmp_path):
         (lambda p: p["schema_version"].update(major=9), 3, "schema version 9"),
         (lambda p: p["graph_module"]["graph"]["nodes"].pop(1), 2, "without defining it"),
         (lambda p: p["graph_module"]["graph"]["tensor_values"].pop("mul"), 2, "no type for 'mul'"),
+        (lambda p: p["graph_module"]["graph"]["nodes"][1]["outputs"].clear(), 2, "of results"),
         (lambda p: p["guards_code"].append("math.sin(L['x'].size()[0]) > 0"), 3, "the guard"),
     ],
 )
 def test_graphs_that_cannot_be_read(good, edit, status, cause, tmp_path):
-    files = files_of(good)
-    program = json.loads(files["model/models/model.json"])
-    edit(program)
-    files["model/models/model.json"] = json.dumps(program).encode()
-    assert cause in refusal(pack(tmp_path / "model.pt2", files), status)
+    assert cause in refusal(pack(tmp_path / "model.pt2", edited(good, GRAPH, edit)), status)
+
+
+def ints(*values: int) -> list[dict[str, int]]:
+    return [{"as_int": value} for value in values]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"storage_offset": {"as_int": 1}}, "needs 68 bytes"),
+        ({"strides": ints(5, 1)}, "needs 76 bytes"),
+        ({"storage_offset": {"as_int": -1}}, "make no sense"),
+        ({"strides": ints(-4, 1)}, "make no sense"),
+        ({"strides": ints(4)}, "make no sense"),
+        # Each of these lies within the storage, in arithmetic that wraps.
+        ({"storage_offset": {"as_int": 2**62}}, "spans more than 2^48"),
+        ({"storage_offset": {"as_int": 2**64 - 1}}, "make no sense"),
+        ({"strides": ints((2**64 + 2) // 3, 1)}, "spans more than 2^48"),
+        ({"sizes": ints(2**32, 2**32), "strides": ints(0, 0)}, "spans more than 2^48"),
+        ({"sizes": ints(0, 4)}, "another shape"),
+        ({"dtype": 4}, "saved as int32, and the graph takes it as float32"),
+    ],
+)
+def test_a_weight_must_fit_its_storage_and_the_graph(good, changes, cause, tmp_path):
+    def edit(weights):
+        for name in "first.weight", "second.weight":
+            weights["config"][name]["tensor_meta"].update(changes)
+
+    assert cause in refusal(pack(tmp_path / "model.pt2", edited(good, WEIGHTS, edit)))
+
+
+def test_integers_that_need_all_64_bits(check):
+    def model(x, n):
+        return x.clamp(max=2**63) + x * 2**63, n * 0x9E3779B97F4A7C15
+
+    check(model, torch.randn(5), torch.arange(5))
+
+
+def test_the_names_of_ingots_own_state_are_refused(check):
+    model = nn.Sequential()
+    model.add_module("ingot", nn.Linear(2, 2))
+    assert "'ingot.weight'" in refusal(check.export(model, torch.ones(2)), status=3)
 
 
 def test_meta_weights(check):
@@ -173,10 +204,69 @@ def test_everything_unsupported_is_listed_at_once(check):
         assert cause in message
 
 
-def test_recompressed_and_unpacked(check, good, tmp_path):
-    check_matches_small(check, pack(tmp_path / "small.pt2", files_of(good), zipfile.ZIP_DEFLATED))
-    shutil.unpack_archive(good, tmp_path / "unpacked", "zip")
-    check_matches_small(check, tmp_path / "unpacked")
+@pytest.fixture(scope="module")
+def unpacked(good) -> Path:
+    """As a Mac leaves it."""
+    top = good.with_name("unpacked é")
+    shutil.unpack_archive(good, top, "zip")
+    for litter in (
+        "model/.DS_Store",
+        "model/models/._model.json",
+        "__MACOSX/model/._archive_format",
+        "__MACOSX/model/models/._model.json",
+    ):
+        (top / litter).parent.mkdir(parents=True, exist_ok=True)
+        (top / litter).write_bytes(b"\0\5\26\7")
+    return top
+
+
+def zipped(folder: Path, path: Path, *flags: str) -> Path:
+    subprocess.run(["zip", "-qr", *flags, path, "."], cwd=folder, check=True)
+    return path
+
+
+def as_from_windows(good: Path) -> dict[str, bytes]:
+    def text(data):
+        return b"\xef\xbb\xbf" + data.replace(b', "', b',\r\n"') + b"\r\n"
+
+    return {
+        name.replace("/", "\\"): text(data) if name.endswith(".json") else data
+        for name, data in files_of(good).items()
+    }
+
+
+STORED = {
+    "renamed": lambda good, top, path: shutil.copy(good, path),
+    "deflated": lambda good, top, path: pack(path, files_of(good), zipfile.ZIP_DEFLATED),
+    "zip -r": lambda good, top, path: zipped(top, path),
+    "zip -r inside": lambda good, top, path: zipped(top / "model", path, "-9"),
+    "zip -r as a stream": lambda good, top, path: zipped(top, path, "-fd"),
+    "folder": lambda good, top, path: top,
+    "inner folder": lambda good, top, path: f"{top / 'model'}/",
+    "BOM, CRLF, backslashes": lambda good, top, path: pack(path, as_from_windows(good)),
+}
+
+
+@pytest.fixture(scope="module")
+def library_of_good(good) -> bytes:
+    return library_of(good, good.parent)
+
+
+def library_of(archive: object, folder: Path) -> bytes:
+    run_ingot("compile", archive, "-o", folder / "libm.so", "--target", "cpu")
+    return (folder / "libm.so").read_bytes()
+
+
+@pytest.mark.parametrize("way", STORED)
+def test_the_way_it_is_stored_makes_no_difference(way, good, unpacked, library_of_good, tmp_path):
+    archive = STORED[way](good, unpacked, tmp_path / "mon modèle (2).bin")
+    assert library_of(archive, tmp_path) == library_of_good
+
+
+def test_saved_under_a_name_with_spaces_and_accents(check, tmp_path):
+    path = tmp_path / "mon modèle.pt2"
+    torch.export.save(torch.export.export(Small(), (torch.ones(2, 4),)), path)
+    check_matches_small(check, path)
 
 
 def test_sizes_and_offsets_in_zip64_fields(check, good, tmp_path, monkeypatch):
@@ -205,6 +295,22 @@ def as_torch_2_8(good: Path, weights: object) -> dict[str, bytes]:
 def test_pickled_weights(check, good, layout, tmp_path):
     weights = Small().state_dict(keep_vars=True)
     check_matches_small(check, pack(tmp_path / "old.pt2", layout(good, weights)))
+
+
+@pytest.mark.parametrize("kind", ["meta", "fake"])
+def test_pickled_weights_without_values(good, kind, tmp_path):
+    weights = Small().state_dict()
+    with torch.device("meta") if kind == "meta" else FakeTensorMode():
+        weights = {name: torch.empty(weight.shape) for name, weight in weights.items()}
+    files = as_torch_2_6(good, {}) | {"serialized_state_dict.pt": serialize_torch_artifact(weights)}
+    archive = pack(tmp_path / "old.pt2", files)
+    assert "plan.launch" in run_ingot("compile", archive, "--emit", "plan").stdout
+    assert "has no values for" in refusal(archive)
+
+
+def test_pickled_weights_of_another_dtype(good, tmp_path):
+    archive = pack(tmp_path / "old.pt2", as_torch_2_6(good, Small().double().state_dict()))
+    assert "saved as float64, and the graph takes it as float32" in refusal(archive)
 
 
 def test_pickled_code_is_refused_and_not_run(good, tmp_path):

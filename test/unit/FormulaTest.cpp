@@ -1,6 +1,7 @@
 // The parser of sizes, range keys and guards.
 
 #include "ingot/Archive/Formula.h"
+#include "ingot/Symbolic/Budget.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -70,6 +71,28 @@ TEST_CASE("floats are taken where they are exact") {
 TEST_CASE("the end of an open slice does not overflow") {
   CHECK(parse("Min(Integer(9223372036854775807), s0)") == s0);
   CHECK(parse("s0 != 9223372036854775807") == Expr(1));
+  CHECK(parse("Max(-int_oo, s0)") == s0);
+  CHECK(parse("-9223372036854775807 < s0 - 50") == Expr(1));
+}
+
+TEST_CASE("a long condition stays short") {
+  std::string text = "s0 != 1";
+  for (int excluded = 3; excluded < 60; excluded += 2)
+    text += " and s0 != " + std::to_string(excluded);
+  checkValues(text, [](int64_t s) { return s % 2 == 0 || s > 60; });
+}
+
+TEST_CASE("a formula past a limit exceeds the caller's budget, and a malformed one does not") {
+  auto exceeds = [](llvm::StringRef text) {
+    sym::Budget budget(1);
+    return !parse(text) && sym::Budget::isExceeded();
+  };
+  CHECK(exceeds("s0 * 4294967296 * 4294967296"));
+  CHECK(exceeds("2147483648 * 2147483649"));
+  CHECK(exceeds("(s0 % 3 + s0 % 5 + s0 % 7 + s0 % 11 + s0 % 13 + s0 % 17 + s0 % 19)**16"));
+  CHECK(exceeds(std::string(300, '(')));
+  CHECK_FALSE(exceeds("s0 +"));
+  CHECK_FALSE(exceeds("s0 // 0"));
 }
 
 TEST_CASE("anything else is refused") {

@@ -123,3 +123,13 @@ TEST_CASE("simplification keeps values, and proofs are true") {
     REQUIRE(generator.evaluate(parse(a.expr.serialize()).value()) == a.value);
   }
 }
+
+TEST_CASE("a product that wraps proves nothing") {
+  const Range wide{1, int64_t{1} << 32};
+  const Expr a = Expr::symbol("s0", wide), b = Expr::symbol("s1", wide);
+  CHECK_FALSE(provablyLessEqual(a * b, 5));
+  // The product of the divisors is 2^64 + 2^33 + 1.
+  const Expr divisor = (int64_t{1} << 32) + 1;
+  const Expr quotient = floorDiv(floorDiv(Expr::symbol("s2"), divisor), divisor);
+  CHECK(quotient.evaluate([](const Atom &) { return int64_t{1} << 40; }) == 0);
+}

@@ -23,7 +23,8 @@ struct FormulaNames {
 };
 
 /// A condition gives 1 or 0. Gives nothing if the text is malformed, or if its value cannot be
-/// computed exactly in integers.
+/// computed exactly in integers. A formula that is past a limit also exceeds the `sym::Budget` of
+/// the caller.
 std::optional<sym::Expr> parseFormula(llvm::StringRef text, const FormulaNames &names);
 
 } // namespace ingot::archive
