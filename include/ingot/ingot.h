@@ -64,7 +64,7 @@ typedef struct {
 #endif
 
 /* Rises whenever something is appended to this interface. */
-#define INGOT_API_VERSION 2
+#define INGOT_API_VERSION 1
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
@@ -74,7 +74,7 @@ enum {
   INGOT_INVALID_ARGUMENT = 1, /* The call was refused, and changed nothing. */
   INGOT_NOT_FOUND = 2,        /* No entry point, state, weight or file has that name. */
   INGOT_OUT_OF_MEMORY = 3,
-  INGOT_UNAVAILABLE = 4,  /* No driver, the wrong GPU, or too old a processor. */
+  INGOT_UNAVAILABLE = 4,  /* No driver, the wrong GPU or processor, or a file system error. */
   INGOT_FAULT = 5,        /* A kernel met bad data, such as an index out of range. */
   INGOT_DEVICE_ERROR = 6, /* The driver reported a failure. */
   INGOT_BUSY = 7          /* Another thread is inside a call on this context. */
@@ -93,7 +93,7 @@ enum {
    * size has none. A run replaces `shape` and `strides`, and stores the elements densely for that
    * shape. Give it either memory for the bounds (any size will do for -1, and too little is a
    * fault), or NULL `data`: it then points `data` at memory of the context's, which is valid until
-   * the context's next run. */
+   * the context's next run. Set `data` to NULL again for each run. */
   INGOT_TENSOR_SIZED_BY_DATA = 2
 };
 
@@ -138,7 +138,8 @@ typedef struct ingot_model ingot_model;
 typedef struct ingot_context ingot_context;
 
 /* Supplies tensor memory on the model's device: GPU weights, state and workspace. `allocate`
- * returns NULL on failure. Memory is released only once the device has finished with it. */
+ * returns NULL on failure. Memory is released only once the device has finished with it. Both
+ * functions are called by whichever threads use the model, possibly at once. */
 typedef struct ingot_allocator {
   size_t struct_size;
   void *user;
@@ -253,17 +254,20 @@ static inline const ingot_api *ingot_api_of(const void *handle) {
   return *(const ingot_api *const *)handle;
 }
 
-/* The result of a call on a NULL handle, which has no table to go through. */
-static inline ingot_status ingot_refuse_null_(ingot_error *error) {
-  static const char text[] = "the model or context is NULL";
-  size_t i;
-  for (i = 0; error && i < sizeof text; ++i)
-    error->message[i] = text[i];
-  return INGOT_INVALID_ARGUMENT;
+/* The result of a call that has no function to go to. */
+static inline ingot_status ingot_refuse_(const void *handle, ingot_error *error) {
+  const char *text = handle ? "the library is older than this header, and lacks the function"
+                            : "the model or context is NULL";
+  size_t i = 0;
+  while (error && (error->message[i] = text[i]) != 0)
+    ++i;
+  return handle ? INGOT_UNAVAILABLE : INGOT_INVALID_ARGUMENT;
 }
 
 #define INGOT_CALL_(handle, function, arguments)                                                   \
-  ((handle) ? ingot_api_of(handle)->function arguments : ingot_refuse_null_(error))
+  ((handle) && INGOT_API_HAS(ingot_api_of(handle), function)                                       \
+       ? ingot_api_of(handle)->function arguments                                                  \
+       : ingot_refuse_(handle, error))
 
 static inline void ingot_model_free(ingot_model *model) {
   if (model)
@@ -395,15 +399,17 @@ static inline ingot_status ingot_model_rank(const ingot_model *model, int32_t *r
 }
 
 /* Describes a state's own memory, which stays where it is until the context is freed. `view` has
- * room as for ingot_output_shapes. The caller orders its own reads and writes with the runs. In a
- * sharded model it is the rank's part, where ingot_state_read gathers the whole. */
+ * room as for ingot_output_shapes. The caller orders its own reads and writes with the runs, and
+ * gives the view to none of them. In a sharded model it is the rank's part, where ingot_state_read
+ * gathers the whole. */
 static inline ingot_status ingot_state_view(ingot_context *context, const char *name,
                                             DLTensor *view, ingot_error *error) {
   return INGOT_CALL_(context, state_view, (context, name, view, error));
 }
 
 /* Waits for the context's work, and replaces `path` atomically with a safetensors file of every
- * state. In a training library, those include the parameters and the optimizer's. */
+ * state. In a training library, those include the parameters and the optimizer's. If that work met
+ * a fault, it returns the fault and writes nothing. */
 static inline ingot_status ingot_state_save(ingot_context *context, const char *path,
                                             ingot_error *error) {
   return INGOT_CALL_(context, state_save, (context, path, error));

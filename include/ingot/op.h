@@ -31,7 +31,7 @@ enum {
   INGOT_OP_LIST = 7
 };
 
-/* One argument. Tensors are contiguous, with NULL strides and no byte offset. */
+/* One argument. Tensors are contiguous, with their strides filled in and no byte offset. */
 typedef struct ingot_op_value {
   int32_t kind;
   int32_t length; /* Of a list. */

@@ -23,7 +23,7 @@ static ingot_status read_options(void *to, size_t known, const void *from, const
     return INGOT_OK;
   size_t given = 0;
   memcpy(&given, from, sizeof given);
-  if (given < sizeof given || given > 4096)
+  if (given == 0 || given % sizeof given != 0 || given > 4096)
     return ingot_fail(error, INGOT_INVALID_ARGUMENT, "struct_size is %zu; set it to sizeof(%s)",
                       given, type);
   for (size_t i = known; i < given; ++i)

@@ -74,6 +74,8 @@ __attribute__((format(printf, 2, 3))) void ingot_append(ingot_error *error, cons
 /// The status for a library that was not compiled with `--kernels lazy`.
 ingot_status ingot_refuse_tuning(ingot_error *error);
 ingot_status ingot_out_of_host_memory(ingot_error *error);
+/// Reports `errno` as "cannot ACTION PATH: ...", with the status that fits it.
+ingot_status ingot_fail_on_file(ingot_error *error, const char *action, const char *path);
 
 /// Clears a fault word, and reports what it held.
 ingot_status ingot_take_fault(const ingot_model *model, int32_t *word, ingot_error *error);

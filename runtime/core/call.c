@@ -112,23 +112,31 @@ static ingot_status check_placement(const ingot_model *model, IngotArgument argu
   return ingot_check_memory(argument, ingot_library.backend->tensor_alignment, data, bytes, error);
 }
 
-static ingot_status check_output(const ingot_context *context, IngotArgument output,
+static ingot_status check_output(const ingot_model *model, IngotArgument output,
                                  const int64_t *shape, char **data, int64_t *bytes,
                                  ingot_error *error) {
-  // The data of an output that was lent to the caller last time still points into the workspace.
-  const uintptr_t given = (uintptr_t)output.tensor->data;
-  if ((output.info->flags & INGOT_TENSOR_SIZED_BY_DATA) &&
-      (!given || given - (uintptr_t)context->workspace < (uintptr_t)context->workspace_bytes)) {
-    *data = NULL;
-    *bytes = 0;
-    if (output.tensor->ndim == output.info->ndim && output.tensor->shape)
-      return INGOT_OK;
-  }
-  const ingot_status status = ingot_check_type(output, shape, error);
-  if (status != INGOT_OK && (output.info->flags & INGOT_TENSOR_SIZED_BY_DATA))
-    ingot_append(error, " (a run changes this output's shape, so restore it before the next)");
-  INGOT_TRY(status);
-  return check_placement(context->model, output, data, bytes, error);
+  const bool sized_by_data = output.info->flags & INGOT_TENSOR_SIZED_BY_DATA;
+  *data = NULL;
+  *bytes = 0;
+  // The run describes an output that it lends, so that needs only room for its shape.
+  if (sized_by_data && !output.tensor->data && output.tensor->ndim == output.info->ndim &&
+      output.tensor->shape)
+    return INGOT_OK;
+  ingot_status status = ingot_check_type(output, shape, error);
+  if (status == INGOT_OK)
+    status = check_placement(model, output, data, bytes, error);
+  if (status != INGOT_OK && sized_by_data)
+    ingot_append(error, " (a run describes this output anew, so restore it before the next)");
+  return status;
+}
+
+/// Only a failure in the first stage comes before any work, so no later one may pass for a refusal.
+static ingot_status run_stages(IngotCall *call) {
+  const ingot_status status = call->entry->control(call);
+  if (!call->begun || (status != INGOT_INVALID_ARGUMENT && status != INGOT_OUT_OF_MEMORY))
+    return status;
+  ingot_append(call->error, " (part of the call has run)");
+  return status == INGOT_INVALID_ARGUMENT ? INGOT_FAULT : status;
 }
 
 ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLTensor *inputs,
@@ -152,10 +160,9 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   for (size_t i = 0; i < num_outputs; ++i) {
     const IngotArgument output = {"output", info->outputs[i], &outputs[i]};
     INGOT_TRY(
-        check_output(context, output, shape, &data[num_inputs + i], &bytes[num_inputs + i], error));
+        check_output(model, output, shape, &data[num_inputs + i], &bytes[num_inputs + i], error));
     shape += output.info->ndim;
   }
-  INGOT_TRY(ingot_check_overlap(info, data, bytes, error));
 
   call.tensors = data;
   call.tensor_bytes = bytes;
@@ -165,7 +172,8 @@ ingot_status ingot_call_run(ingot_context *context, const char *entry, const DLT
   call.context = context;
   call.stream = stream;
   call.outputs = outputs;
-  return call.entry->control ? call.entry->control(&call)
+  INGOT_TRY(ingot_check_overlap(&call));
+  return call.entry->control ? run_stages(&call)
                              : ingot_library.backend->run(context, &call, stream);
 }
 
@@ -190,7 +198,7 @@ ingot_status ingot_call_state_copy(ingot_context *context, const char *name, con
 
   const IngotArgument argument = {"the tensor for state", ingot_library.info->states[index],
                                   tensor};
-  const bool on_host = ingot_is_on(tensor, (DLDevice){kDLCPU, 0});
+  const bool on_host = ingot_is_on_host(tensor);
   char *data = NULL;
   int64_t bytes = 0;
   INGOT_TRY(ingot_check_type(argument, argument.info->shape, error));
@@ -219,7 +227,8 @@ ingot_status ingot_call_state_view(ingot_context *context, const char *name, DLT
     return ingot_fail(error, INGOT_INVALID_ARGUMENT,
                       "the view has a NULL shape, where there must be room for %d sizes",
                       info->ndim);
-  view->data = context->state + ingot_library.states[index].offset;
+  const IngotExtent extent = ingot_library.states[index];
+  view->data = extent.bytes > 0 ? context->state + extent.offset : NULL;
   view->byte_offset = 0;
   view->device = context->model->device;
   view->dtype = info->dtype;

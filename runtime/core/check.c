@@ -21,12 +21,19 @@ static void append_list(ingot_error *error, const int64_t *values, int32_t count
 }
 
 static void append_dtype(ingot_error *error, DLDataType dtype) {
-  static const char *const families[] = {
-      [kDLInt] = "int", [kDLUInt] = "uint", [kDLFloat] = "float", [kDLBfloat] = "bfloat"};
-  if (dtype.code == kDLBool && dtype.bits == 8)
-    ingot_append(error, "bool");
-  else if (dtype.code <= kDLBfloat && families[dtype.code])
-    ingot_append(error, "%s%d", families[dtype.code], dtype.bits);
+  // By DLPack's code. The names from bool on imply their width.
+  static const char *const names[] = {"int",           "uint",
+                                      "float",         "handle",
+                                      "bfloat",        "complex",
+                                      "bool",          "float8_e3m4",
+                                      "float8_e4m3",   "float8_e4m3b11fnuz",
+                                      "float8_e4m3fn", "float8_e4m3fnuz",
+                                      "float8_e5m2",   "float8_e5m2fnuz",
+                                      "float8_e8m0fnu"};
+  if (dtype.code < kDLBool)
+    ingot_append(error, "%s%d", names[dtype.code], dtype.bits);
+  else if (dtype.code < sizeof names / sizeof *names && dtype.bits == 8)
+    ingot_append(error, "%s", names[dtype.code]);
   else
     ingot_append(error, "DLPack code %d with %d bits", dtype.code, dtype.bits);
   if (dtype.lanes != 1)
@@ -74,16 +81,20 @@ ingot_status ingot_check_type(IngotArgument argument, const int64_t *shape, ingo
   return INGOT_OK;
 }
 
-bool ingot_is_on(const DLTensor *tensor, DLDevice device) {
-  const DLDeviceType type = tensor->device.device_type;
+bool ingot_is_on_host(const DLTensor *tensor) {
+  return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDAHost;
+}
+
+static bool is_on(const DLTensor *tensor, DLDevice device) {
+  if (tensor->device.device_type == kDLCUDAManaged)
+    return true;
   if (device.device_type == kDLCPU)
-    return type == kDLCPU || type == kDLCUDAHost;
-  return type == kDLCUDAManaged ||
-         (type == kDLCUDA && tensor->device.device_id == device.device_id);
+    return ingot_is_on_host(tensor);
+  return tensor->device.device_type == kDLCUDA && tensor->device.device_id == device.device_id;
 }
 
 ingot_status ingot_check_device(IngotArgument argument, DLDevice device, ingot_error *error) {
-  if (ingot_is_on(argument.tensor, device))
+  if (is_on(argument.tensor, device))
     return INGOT_OK;
   refuse(argument, "is on ", error);
   append_device(error, argument.tensor->device);
@@ -92,9 +103,8 @@ ingot_status ingot_check_device(IngotArgument argument, DLDevice device, ingot_e
   return INGOT_INVALID_ARGUMENT;
 }
 
-/// A NULL `order` is row-major.
-static void strides_in_order(const int32_t *order, const int64_t *shape, int32_t ndim,
-                             int64_t *strides) {
+void ingot_strides_in_order(const int32_t *order, const int64_t *shape, int32_t ndim,
+                            int64_t *strides) {
   uint64_t stride = 1;
   for (int32_t i = ndim - 1; i >= 0; --i) {
     const int32_t axis = order ? order[i] : i;
@@ -104,7 +114,7 @@ static void strides_in_order(const int32_t *order, const int64_t *shape, int32_t
 }
 
 void ingot_dense_strides(const ingot_tensor_info *info, const int64_t *shape, int64_t *strides) {
-  strides_in_order(info->order, shape, info->ndim, strides);
+  ingot_strides_in_order(info->order, shape, info->ndim, strides);
 }
 
 static ingot_status check_strides(IngotArgument argument, ingot_error *error) {
@@ -114,7 +124,7 @@ static ingot_status check_strides(IngotArgument argument, ingot_error *error) {
   ingot_dense_strides(argument.info, tensor->shape, expected);
   const int64_t *strides = tensor->strides;
   if (!strides) {
-    strides_in_order(NULL, tensor->shape, tensor->ndim, contiguous);
+    ingot_strides_in_order(NULL, tensor->shape, tensor->ndim, contiguous);
     strides = contiguous;
   }
 
@@ -130,17 +140,25 @@ static ingot_status check_strides(IngotArgument argument, ingot_error *error) {
   return INGOT_OK;
 }
 
+bool ingot_is_empty(const DLTensor *tensor) {
+  for (int32_t axis = 0; axis < tensor->ndim; ++axis)
+    if (tensor->shape[axis] == 0)
+      return true;
+  return false;
+}
+
 ingot_status ingot_check_memory(IngotArgument argument, size_t alignment, char **data,
                                 int64_t *bytes, ingot_error *error) {
   const DLTensor *tensor = argument.tensor;
   const size_t element_bytes = tensor->dtype.bits / 8;
   *data = NULL;
+  *bytes = 0;
+  if (ingot_is_empty(tensor))
+    return INGOT_OK;
   *bytes = (int64_t)element_bytes;
   for (int32_t axis = 0; axis < tensor->ndim; ++axis)
     if (__builtin_mul_overflow(*bytes, tensor->shape[axis], bytes))
       return refuse(argument, "has more bytes than fit in 63 bits", error);
-  if (*bytes == 0)
-    return INGOT_OK;
 
   INGOT_TRY(check_strides(argument, error));
   if (!tensor->data)
@@ -162,21 +180,34 @@ static IngotArgument argument_of(const ingot_entry_info *entry, size_t index) {
   return (IngotArgument){"output", entry->outputs[index - entry->num_inputs], NULL};
 }
 
-ingot_status ingot_check_overlap(const ingot_entry_info *entry, char *const *data,
-                                 const int64_t *bytes, ingot_error *error) {
+static bool overlaps(const IngotCall *call, size_t index, const char *other, int64_t other_bytes) {
+  const uintptr_t begin = (uintptr_t)call->tensors[index];
+  return (uintptr_t)other < begin + call->tensor_bytes[index] &&
+         begin < (uintptr_t)other + other_bytes;
+}
+
+ingot_status ingot_check_overlap(const IngotCall *call) {
+  const ingot_entry_info *entry = call->entry->info;
+  const ingot_context *context = call->context;
   const size_t count = entry->num_inputs + entry->num_outputs;
   for (size_t i = 0; i < count; ++i) {
+    if (overlaps(call, i, context->workspace, context->workspace_bytes))
+      return refuse(argument_of(entry, i),
+                    i < entry->num_inputs
+                        ? "lies in memory that the context lent until this run; pass a copy"
+                        : "lies in memory that the context lent; set its data to NULL again",
+                    call->error);
+    if (overlaps(call, i, context->state, ingot_library.state_bytes))
+      return refuse(argument_of(entry, i),
+                    "lies in the context's state, which a run may write; pass a copy", call->error);
     if (i < entry->num_inputs && !(entry->inputs[i]->flags & INGOT_TENSOR_WRITTEN))
       continue;
-    const uintptr_t begin = (uintptr_t)data[i];
-    const uintptr_t end = begin + bytes[i];
     for (size_t j = 0; j < count; ++j) {
-      const uintptr_t other = (uintptr_t)data[j];
-      if (other >= end || other + bytes[j] <= begin || i == j)
+      if (i == j || !overlaps(call, i, call->tensors[j], call->tensor_bytes[j]))
         continue;
       const IngotArgument victim = argument_of(entry, j);
-      refuse(argument_of(entry, i), "is written, so it must not overlap", error);
-      ingot_append(error, " %s '%s'", victim.role, victim.info->name);
+      refuse(argument_of(entry, i), "is written, so it must not overlap", call->error);
+      ingot_append(call->error, " %s '%s'", victim.role, victim.info->name);
       return INGOT_INVALID_ARGUMENT;
     }
   }

@@ -7,9 +7,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /// Host memory for the largest state, once as the context has it and once as a file does.
@@ -69,13 +71,7 @@ static void reorder(size_t index, const char *from, char *to, bool to_row_major)
   }
 }
 
-static ingot_status refuse_file(const char *verb, const char *path, ingot_error *error) {
-  return ingot_fail(error, errno == ENOENT ? INGOT_NOT_FOUND : INGOT_UNAVAILABLE,
-                    "cannot %s %s: %s", verb, path, strerror(errno));
-}
-
-//===- Saving
-//-----------------------------------------------------------------------------------===//
+//===- Saving ---------------------------------------------------------------------------------===//
 
 static void write_name(FILE *file, const char *name) {
   fputc('"', file);
@@ -120,7 +116,7 @@ static bool write_header(FILE *file) {
 static ingot_status write_file(ingot_context *context, Staging staging, FILE *file,
                                const char *path, ingot_error *error) {
   if (!write_header(file))
-    return refuse_file("write", path, error);
+    return ingot_fail_on_file(error, "write", path);
   for (size_t i = 0; i < ingot_library.info->num_states; ++i) {
     INGOT_TRY(copy_state(context, i, staging.stored, false, error));
     const bool plain = is_row_major(ingot_library.info->states[i]);
@@ -128,26 +124,32 @@ static ingot_status write_file(ingot_context *context, Staging staging, FILE *fi
       reorder(i, staging.stored, staging.row_major, true);
     if (fwrite(plain ? staging.stored : staging.row_major, 1, bytes_of(i), file) !=
         (size_t)bytes_of(i))
-      return refuse_file("write", path, error);
+      return ingot_fail_on_file(error, "write", path);
   }
+  // State that a faulted run left behind must not take the place of a good file.
+  INGOT_TRY(ingot_library.backend->synchronize(context, error));
   const bool done = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
-  return done ? INGOT_OK : refuse_file("write", path, error);
+  return done ? INGOT_OK : ingot_fail_on_file(error, "write", path);
 }
 
 /// Writes beside `path` and then renames, so that a failure leaves an earlier file as it was.
 static ingot_status replace_file(ingot_context *context, Staging staging, const char *path,
                                  ingot_error *error) {
-  char draft[4096];
+  struct stat earlier;
+  if (stat(path, &earlier) == 0 && !S_ISREG(earlier.st_mode))
+    return ingot_fail(error, INGOT_INVALID_ARGUMENT, "cannot replace %s: it is not a regular file",
+                      path);
+  char draft[PATH_MAX];
   errno = ENAMETOOLONG;
   const bool fits = snprintf(draft, sizeof draft, "%s.%d-%" PRIxPTR ".tmp", path, (int)getpid(),
                              (uintptr_t)context) < (int)sizeof draft;
   FILE *file = fits ? fopen(draft, "wbxe") : NULL;
   if (!file)
-    return refuse_file("write", path, error);
+    return ingot_fail_on_file(error, "write", path);
   ingot_status status = write_file(context, staging, file, path, error);
   const bool closed = fclose(file) == 0;
   if (status == INGOT_OK && (!closed || rename(draft, path) != 0))
-    status = refuse_file("write", path, error);
+    status = ingot_fail_on_file(error, "write", path);
   if (status != INGOT_OK)
     unlink(draft);
   return status;
@@ -161,8 +163,7 @@ ingot_status ingot_save_checkpoint(ingot_context *context, const char *path, ing
   return status;
 }
 
-//===- Loading
-//----------------------------------------------------------------------------------===//
+//===- Loading --------------------------------------------------------------------------------===//
 
 static const DLTensor *find_tensor(const IngotTensorFile *file, const char *name) {
   for (size_t i = 0; i < file->count; ++i)
@@ -198,7 +199,7 @@ static ingot_status read_states(ingot_context *context, Staging staging,
     const ingot_tensor_info *info = ingot_library.info->states[i];
     const DLTensor *saved = find_tensor(file, info->name);
     const char *bytes = (const char *)saved->data + saved->byte_offset;
-    // The file does not align its tensors.
+    // A file need not align its tensors, so even a row-major one is copied.
     if (is_row_major(info))
       memcpy(staging.stored, bytes, bytes_of(i));
     else
@@ -209,9 +210,9 @@ static ingot_status read_states(ingot_context *context, Staging staging,
 }
 
 ingot_status ingot_load_checkpoint(ingot_context *context, const char *path, ingot_error *error) {
-  const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0)
-    return refuse_file("read", path, error);
+    return ingot_fail_on_file(error, "read", path);
   IngotTensorFile file = {0};
   Staging staging = {0};
   ingot_status status = ingot_map_safetensors(descriptor, path, &file, error);

@@ -1,5 +1,6 @@
 #include "core/backend.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -36,6 +37,15 @@ ingot_status ingot_refuse_tuning(ingot_error *error) {
 
 ingot_status ingot_out_of_host_memory(ingot_error *error) {
   return ingot_fail(error, INGOT_OUT_OF_MEMORY, "out of host memory");
+}
+
+ingot_status ingot_fail_on_file(ingot_error *error, const char *action, const char *path) {
+  ingot_status status = INGOT_UNAVAILABLE;
+  if (errno == ENOENT || errno == ENOTDIR)
+    status = INGOT_NOT_FOUND;
+  else if (errno == ENOMEM)
+    status = INGOT_OUT_OF_MEMORY;
+  return ingot_fail(error, status, "cannot %s %s: %s", action, path, strerror(errno));
 }
 
 ingot_status ingot_take_fault(const ingot_model *model, int32_t *word, ingot_error *error) {

@@ -1,5 +1,7 @@
 #include "core/external.h"
 
+#include "core/check.h"
+
 #include <string.h>
 
 typedef struct {
@@ -7,6 +9,7 @@ typedef struct {
   DLDevice device;
   DLTensor *free_tensors;
   ingot_op_value *free_values;
+  int64_t *free_strides;
 } Reader;
 
 /// Reads a word that holds an address or a double.
@@ -25,6 +28,9 @@ static const DLTensor *read_tensor(Reader *reader) {
   tensor->ndim = (int32_t)*reader->next++;
   tensor->shape = (int64_t *)reader->next;
   reader->next += tensor->ndim;
+  tensor->strides = reader->free_strides;
+  reader->free_strides += tensor->ndim;
+  ingot_strides_in_order(NULL, tensor->shape, tensor->ndim, tensor->strides);
   return tensor;
 }
 
@@ -49,10 +55,11 @@ static const ingot_op_value *read_values(Reader *reader, int64_t count) {
 
 ingot_status ingot_call_external(IngotExternalCall site, const int64_t *words, size_t num_words,
                                  ingot_error *error) {
-  // A tensor takes at least four words, and a value at least one.
+  // A tensor takes at least four words, and a value or a size at least one.
   DLTensor tensors[(num_words / 4) + 1];
   ingot_op_value values[num_words];
-  Reader reader = {words, site.model->device, tensors, values};
+  int64_t strides[num_words];
+  Reader reader = {words, site.model->device, tensors, values, strides};
   ingot_op_function *function = NULL;
   ingot_error cause;
   cause.message[0] = '\0';

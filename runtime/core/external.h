@@ -5,9 +5,8 @@
 //
 //   tensor     address, dtype, rank, and each size
 //   dtype      DLPack's code and bits
-//   argument   its INGOT_OP_* kind, and then a tensor, a dtype, one word, nothing for None, or for
-//   a
-//              list its length and its elements
+//   argument   its INGOT_OP_* kind, and then a tensor, a dtype, one word, nothing for None, or
+//              for a list its length and its elements
 
 #ifndef INGOT_RUNTIME_CORE_EXTERNAL_H
 #define INGOT_RUNTIME_CORE_EXTERNAL_H

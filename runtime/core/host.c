@@ -110,9 +110,7 @@ static ingot_status open_context(ingot_context *common, ingot_error *error) {
 }
 
 static void close_context(ingot_context *common) {
-  HostContext *context = (HostContext *)common;
-  if (context->cpu)
-    ingot_cpu_destroy(context->cpu);
+  ingot_cpu_destroy(((HostContext *)common)->cpu);
 }
 
 static ingot_status run(ingot_context *common, IngotCall *call, void *stream) {

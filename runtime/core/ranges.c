@@ -1,6 +1,7 @@
 // NVTX has no library to link. A profiler names one of its own in the environment, which is handed
 // tables of slots and fills them with its functions. Numbers and layouts are those of NVTX 3.
 
+#define _GNU_SOURCE
 #include "core/ranges.h"
 
 #include "core/shim.h"
@@ -50,7 +51,7 @@ static const void *get_table(uint32_t id) {
 }
 
 static void attach(void) {
-  const char *path = getenv("NVTX_INJECTION64_PATH");
+  const char *path = secure_getenv("NVTX_INJECTION64_PATH");
   const char *wanted = getenv("INGOT_NVTX");
   if (!path || !*path || (wanted && strcmp(wanted, "0") == 0))
     return;

@@ -64,6 +64,7 @@ typedef struct {
   DLTensor *outputs;
   char *located;
   int64_t kept_bytes; ///< Of the workspace, which earlier stages have filled.
+  int begun;          ///< A stage has run.
   int one_by_one;     ///< No graph is to be made of the launches.
 } IngotCall;
 

@@ -26,6 +26,7 @@ ingot_status ingot_run_stage(IngotCall *call, int stage) {
   select_stage(call, stage);
   INGOT_TRY(ingot_library.backend->run(call->context, call, call->stream));
   call->kept_bytes = call->workspace_bytes;
+  call->begun = 1;
   return INGOT_OK;
 }
 
@@ -40,6 +41,12 @@ ingot_status ingot_fetch(IngotCall *call, int question, int64_t *word) {
 ingot_status ingot_deliver(IngotCall *call, int question, int output, const int64_t *shape) {
   const ingot_tensor_info *info = call->entry->info->outputs[output];
   DLTensor *tensor = &call->outputs[output];
+  const bool lent = !tensor->data;
+  if (lent) {
+    tensor->device = call->context->model->device;
+    tensor->dtype = info->dtype;
+    tensor->byte_offset = 0;
+  }
   int64_t bytes = info->dtype.bits / 8;
   for (int32_t axis = 0; axis < info->ndim; ++axis)
     bytes *= tensor->shape[axis] = shape[axis];
@@ -49,12 +56,11 @@ ingot_status ingot_deliver(IngotCall *call, int question, int output, const int6
     return INGOT_OK;
 
   ask(call, question);
-  const size_t index = call->entry->info->num_inputs + output;
-  if (!call->tensors[index]) {
+  if (lent) {
     tensor->data = call->located;
-    tensor->byte_offset = 0;
     return INGOT_OK;
   }
+  const size_t index = call->entry->info->num_inputs + output;
   if (bytes > call->tensor_bytes[index])
     return ingot_fail(call->error, INGOT_FAULT,
                       "output '%s' has room for %" PRId64 " bytes, but the data gives it %" PRId64,

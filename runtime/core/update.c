@@ -16,8 +16,6 @@ typedef struct {
 /// Where to look for a source's value. What one layer lacks comes from those after it.
 typedef enum { GIVEN, MODEL, FILE_BESIDE, LIBRARY } Layer;
 
-static const DLDevice host = {kDLCPU, 0};
-
 static ingot_status allocate(Bytes *bytes, int64_t size, ingot_error *error) {
   bytes->data = bytes->owned = aligned_alloc(64, (size / 64 + 1) * 64);
   return bytes->owned ? INGOT_OK : ingot_out_of_host_memory(error);
@@ -36,8 +34,7 @@ static ingot_status download(const IngotUpdate *update, const char *from, int64_
   return copy(update, bytes->owned, from, size, INGOT_COPY_TO_HOST);
 }
 
-//===- Named tensors
-//----------------------------------------------------------------------------===//
+//===- Named tensors --------------------------------------------------------------------------===//
 
 static const char *name_of(const IngotSource *source) {
   return ingot_sources.names[source->first_name].info.name;
@@ -82,7 +79,7 @@ static const char *data_of(const DLTensor *tensor) {
 /// The one given tensor, if its memory is the source's, element for element.
 static const DLTensor *find_exact(IngotValues values, const IngotSource *source) {
   const ptrdiff_t index = count_given(values, source) == 1 ? find_filler(values, source) : -1;
-  const DLTensor *tensor = index < 0 ? NULL : values[index];
+  const DLTensor *tensor = index < 0 || ingot_is_empty(values[index]) ? NULL : values[index];
   for (int32_t axis = 0; tensor && axis < tensor->ndim; ++axis)
     if (tensor->shape[axis] > 1 &&
         stride_of(tensor, axis) != ingot_sources.names[index].strides[axis])
@@ -112,11 +109,13 @@ static bool visit(const IngotNamedTensor *name, const DLTensor *tensor, int32_t 
 
 static ingot_status place_tensor(const IngotUpdate *update, const IngotNamedTensor *name,
                                  const DLTensor *tensor, char *source, bool compare) {
+  if (ingot_is_empty(tensor))
+    return INGOT_OK;
   const int64_t width = tensor->dtype.bits / 8;
   const char *first = data_of(tensor);
   Bytes local = {0};
   ingot_status status = INGOT_OK;
-  if (!ingot_is_on(tensor, host)) {
+  if (!ingot_is_on_host(tensor)) {
     int64_t before = 0, after = width;
     for (int32_t axis = 0; axis < tensor->ndim; ++axis) {
       const int64_t reach = (tensor->shape[axis] - 1) * stride_of(tensor, axis) * width;
@@ -135,8 +134,7 @@ static ingot_status place_tensor(const IngotUpdate *update, const IngotNamedTens
   return status;
 }
 
-//===- Sources
-//----------------------------------------------------------------------------------===//
+//===- Sources --------------------------------------------------------------------------------===//
 
 /// Whether the source's present value can be had. Others are only needed when they change.
 static bool is_known(const IngotSource *source) { return source->resident >= 0 || source->held; }
@@ -184,7 +182,7 @@ static ingot_status assemble(const IngotUpdate *update, const IngotSource *sourc
     return status;
   }
   const DLTensor *exact = find_exact(values, source);
-  if (exact && !ingot_is_on(exact, host))
+  if (exact && !ingot_is_on_host(exact))
     return download(update, data_of(exact), source->bytes, bytes);
   if (exact) {
     bytes->data = data_of(exact);
@@ -236,7 +234,7 @@ static ingot_status store_source(const IngotUpdate *update, const IngotSource *s
   if (source->resident >= 0) {
     char *const place = update->model->weights + source->resident;
     const DLTensor *exact = find_exact(update->given, source);
-    if (exact && !source->parts && !ingot_is_on(exact, host))
+    if (exact && !source->parts && !ingot_is_on_host(exact))
       return copy(update, place, data_of(exact), source->bytes, INGOT_COPY_ON_DEVICE);
     INGOT_TRY(value_of(update, source, GIVEN, bytes));
     return copy(update, place, bytes->data, source->bytes, INGOT_COPY_TO_DEVICE);
@@ -253,8 +251,7 @@ static ingot_status store_source(const IngotUpdate *update, const IngotSource *s
   return INGOT_OK;
 }
 
-//===- Folds
-//------------------------------------------------------------------------------------===//
+//===- Folds ----------------------------------------------------------------------------------===//
 
 static const IngotSource *input_of(const IngotFold *fold, size_t index) {
   return &ingot_sources.sources[fold->inputs[index]];
@@ -351,8 +348,7 @@ static ingot_status run_fold(const IngotUpdate *update, IngotCpu *cpu, const Ing
   return status;
 }
 
-//===- Updates
-//----------------------------------------------------------------------------------===//
+//===- Updates --------------------------------------------------------------------------------===//
 
 static bool reads_file(const IngotUpdate *update, const IngotSource *source) {
   return source->needed && !ingot_sources.prepared && !overwrites(update->given, source) &&
@@ -429,8 +425,7 @@ ingot_status ingot_apply_update(const IngotUpdate *update) {
     cpu = cpu ? cpu : ingot_cpu_create(0);
     status = cpu ? run_fold(update, cpu, fold) : ingot_out_of_host_memory(update->error);
   }
-  if (cpu)
-    ingot_cpu_destroy(cpu);
+  ingot_cpu_destroy(cpu);
   for (size_t i = 0; i < ingot_sources.num_sources && status == INGOT_OK; ++i) {
     Bytes bytes = {0};
     if (is_changed(update, &ingot_sources.sources[i]))

@@ -7,7 +7,6 @@
 #include "core/update.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
@@ -36,6 +35,7 @@ typedef struct {
   IngotValues values;
 } File;
 
+/// Empty if the library has none, as when it was loaded from memory.
 static char library_folder[PATH_MAX];
 
 void ingot_weights_locate(void) {
@@ -51,16 +51,15 @@ void ingot_weights_locate(void) {
     library_folder[0] = '\0';
 }
 
-//===- Matching names
-//---------------------------------------------------------------------------===//
+//===- Matching names -------------------------------------------------------------------------===//
 
 static ingot_status check_value(const ingot_model *model, const ingot_tensor_info *info,
                                 const DLTensor *tensor, ingot_error *error) {
   const IngotArgument argument = {"the weight", info, tensor};
   INGOT_TRY(ingot_check_type(argument, info->shape, error));
-  if (!ingot_is_on(tensor, (DLDevice){kDLCPU, 0}))
+  if (!ingot_is_on_host(tensor))
     INGOT_TRY(ingot_check_device(argument, model->device, error));
-  if (!tensor->data)
+  if (!tensor->data && !ingot_is_empty(tensor))
     return ingot_fail(error, INGOT_INVALID_ARGUMENT, "the weight '%s' has NULL data", info->name);
   return INGOT_OK;
 }
@@ -118,15 +117,11 @@ static const char *find_missing(IngotValues values, IngotValues others) {
   return NULL;
 }
 
-//===- Files
-//------------------------------------------------------------------------------------===//
+//===- Files ----------------------------------------------------------------------------------===//
 
 static ingot_status open_file(const char *path, int *descriptor, ingot_error *error) {
   *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (*descriptor < 0)
-    return ingot_fail(error, INGOT_NOT_FOUND, "cannot read the weights file %s: %s", path,
-                      strerror(errno));
-  return INGOT_OK;
+  return *descriptor < 0 ? ingot_fail_on_file(error, "read the weights file", path) : INGOT_OK;
 }
 
 /// A name that the model lacks is likely a mistake, unless the file leaves no weight out.
@@ -170,6 +165,12 @@ static ingot_status read_own_file(const ingot_model *model, IngotValues given, F
     return match_file(model, "the library", given, file, error);
   }
   if (weights->descriptor < 0) {
+    // The working folder may have another model's file of that name.
+    if (!*library_folder)
+      return ingot_fail(error, INGOT_NOT_FOUND,
+                        "the library is in no folder, so it cannot find %s; name the weights file "
+                        "when loading it",
+                        ingot_sources.file);
     char path[PATH_MAX + NAME_MAX];
     int descriptor = -1;
     (void)snprintf(path, sizeof path, "%s%s", library_folder, ingot_sources.file);
@@ -187,8 +188,7 @@ static ingot_status read_own_file(const ingot_model *model, IngotValues given, F
   return match_file(model, weights->path, given, file, error);
 }
 
-//===- Replacing
-//--------------------------------------------------------------------------------===//
+//===- Replacing ------------------------------------------------------------------------------===//
 
 /// A CPU model begins by sharing the library's pages, which are read-only.
 static ingot_status make_writable(ingot_model *model, ingot_error *error) {
@@ -271,8 +271,7 @@ ingot_status ingot_weights_replace_from(ingot_model *model, const char *path, in
   return update_from(model, path, (IngotNamedValues){0}, false, error);
 }
 
-//===- The model
-//--------------------------------------------------------------------------------===//
+//===- The model ------------------------------------------------------------------------------===//
 
 ingot_status ingot_weights_open(ingot_model *model, const char *path, ingot_error *error) {
   IngotWeights *weights = model->upkeep = calloc(1, sizeof *weights);

@@ -135,42 +135,49 @@ static void *map_scratch(void) {
   return memory == MAP_FAILED ? NULL : memory;
 }
 
+static void unmap_scratch(void *scratch) { munmap(scratch, INGOT_CPU_SCRATCH_BYTES); }
+
+static bool start_worker(Slot *slot) {
+  atomic_store(&slot->unclaimed.value, 0);
+  slot->scratch = map_scratch();
+  if (!slot->scratch)
+    return false;
+  if (pthread_create(&slot->thread, NULL, work, slot) != 0) {
+    unmap_scratch(slot->scratch);
+    return false;
+  }
+  pthread_setname_np(slot->thread, "ingot");
+  return true;
+}
+
 /// Starts workers until `cpu` has its threads, or settles for fewer if the system refuses.
 static void start_workers(IngotCpu *cpu) {
   // Workers inherit this mask, which keeps the application's signal handlers off them.
   sigset_t all, saved;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &saved);
-  while (pool.workers + 1 < cpu->threads) {
-    Slot *slot = &slots[pool.workers + 1];
-    atomic_store(&slot->unclaimed.value, 0);
-    if (!slot->scratch)
-      slot->scratch = map_scratch();
-    if (slot->scratch && pthread_create(&slot->thread, NULL, work, slot) == 0) {
-      pthread_setname_np(slot->thread, "ingot");
-      ++pool.workers;
-    } else {
-      cpu->threads = pool.workers + 1;
-    }
-  }
+  while (pool.workers + 1 < cpu->threads && start_worker(&slots[pool.workers + 1]))
+    ++pool.workers;
+  cpu->threads = (int)ingot_min(cpu->threads, pool.workers + 1);
   pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
 static void stop_workers(void) {
-  for (; pool.workers > 0; --pool.workers) {
-    Slot *slot = &slots[pool.workers];
+  while (pool.workers > 0) {
+    // Uncounted first, so that a child forked meanwhile does not unmap its scratch again.
+    Slot *slot = &slots[pool.workers--];
     atomic_store(&slot->unclaimed.value, STOP);
     wake(&slot->unclaimed);
     pthread_join(slot->thread, NULL);
-    munmap(slot->scratch, INGOT_CPU_SCRATCH_BYTES);
-    slot->scratch = NULL;
+    unmap_scratch(slot->scratch);
   }
 }
 
 /// A forked child has none of the workers. Its next job starts new ones.
 static void forget_workers(void) {
   pthread_mutex_init(&pool.lock, NULL);
-  pool.workers = 0;
+  while (pool.workers > 0)
+    unmap_scratch(slots[pool.workers--].scratch);
 }
 
 __attribute__((constructor)) static void on_load(void) {
@@ -212,7 +219,7 @@ void ingot_cpu_destroy(IngotCpu *cpu) {
   if (--pool.users == 0)
     stop_workers();
   pthread_mutex_unlock(&pool.lock);
-  munmap(cpu->scratch, INGOT_CPU_SCRATCH_BYTES);
+  unmap_scratch(cpu->scratch);
   free(cpu);
 }
 

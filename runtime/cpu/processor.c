@@ -1,5 +1,3 @@
-// What this machine offers: instruction sets, and processors that the process may use.
-
 #define _GNU_SOURCE
 #include "processor.h"
 #include "cpu.h"

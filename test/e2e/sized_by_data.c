@@ -62,6 +62,7 @@ int main(void) {
     EXPECT(ingot_device_copy(model, x.data, values, sizeof values, INGOT_COPY_TO_DEVICE, &error) ==
            INGOT_OK);
     found_shape[0] = 64;
+    outputs[1].data = NULL;
     EXPECT(ingot_run(context, NULL, &x, 1, outputs, 2, NULL, &error) == INGOT_OK);
     EXPECT(found_shape[0] == count && range_shape[0] == 5);
     EXPECT(ingot_synchronize(context, &error) == INGOT_OK);
@@ -74,7 +75,7 @@ int main(void) {
   EXPECT(ingot_run(context, NULL, &x, 1, outputs, 2, NULL, &error) == INGOT_INVALID_ARGUMENT);
   EXPECT(strstr(error.message, "restore it"));
   outputs[1].data = allocate(NULL, x.device, 5 * sizeof *values, 0);
-  for (int room = 4; room <= 5; ++room) {
+  for (int room = 0; room <= 5; ++room) {
     found_shape[0] = 64;
     range_shape[0] = room;
     EXPECT(ingot_run(context, NULL, &x, 1, outputs, 2, NULL, &error) ==

@@ -5,11 +5,19 @@
 
 static float *floats(const ingot_op_value *value) { return value->as.tensor->data; }
 
+/* Counts by the strides, which DLPack no longer lets a producer leave out. */
+static int64_t extent(const DLTensor *tensor) {
+  int64_t last = 0;
+  for (int32_t axis = 0; axis < tensor->ndim; ++axis)
+    last += (tensor->shape[axis] - 1) * tensor->strides[axis];
+  return last + 1;
+}
+
 /* Appends the numbers in a value to a float64 tensor. */
 static double *spell(const ingot_op_value *value, double *out) {
   *out++ = value->kind;
   if (value->kind == INGOT_OP_TENSOR)
-    *out++ = (double)ingot_op_elements(value->as.tensor) + floats(value)[1];
+    *out++ = (double)extent(value->as.tensor) + floats(value)[1];
   if (value->kind == INGOT_OP_INT || value->kind == INGOT_OP_BOOL)
     *out++ = (double)value->as.integer;
   if (value->kind == INGOT_OP_FLOAT)
