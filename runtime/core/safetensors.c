@@ -230,7 +230,7 @@ ingot_status ingot_map_safetensors(int descriptor, const char *path, IngotTensor
     return ingot_fail(error, INGOT_INVALID_ARGUMENT, "%s is not a safetensors file", path);
   char *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (mapping == MAP_FAILED)
-    return ingot_fail(error, INGOT_UNAVAILABLE, "cannot map %s: %s", path, strerror(errno));
+    return ingot_fail_on_file(error, "map", path);
   file->mapping = mapping;
   file->mapped_bytes = status.st_size;
   return ingot_parse_safetensors(mapping, status.st_size, path, file, error);
