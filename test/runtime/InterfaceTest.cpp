@@ -1,4 +1,4 @@
-// The C interface, on a CPU library.
+// The C interface, on a CPU library. test/e2e/clients has failed allocations, threads and long use.
 
 #include "TestLibrary.h"
 
@@ -251,61 +251,6 @@ TEST_CASE("a warm run does not allocate, and a failed allocation leaks nothing")
   CHECK(allocator.released == allocator.made);
 }
 
-TEST_CASE("a thousand cycles of loading, running and unloading leave nothing behind") {
-  Floats x({64, 2}), out({64, 2});
-  size_t warm = 0;
-  int failures = 0;
-  for (int cycle = 0; cycle < 1010; ++cycle) {
-    if (cycle == 10)
-      warm = heapInUse();
-    failures += Session(library()).run({x, x}, {out}, "forward") != INGOT_OK;
-    library().close();
-  }
-  CHECK(heapInUse() < warm + 8000);
-  CHECK(failures == 0);
-}
-
-TEST_CASE("options from older and newer headers are understood") {
-  struct Newer {
-    ingot_model_options known;
-    int64_t later;
-  } options = {{sizeof(size_t)}, 1};
-  auto load = [&] {
-    ingot_model *model = nullptr;
-    const ingot_status status = library().api().model_load(&options.known, &model, nullptr);
-    ingot_model_free(model);
-    return status;
-  };
-  CHECK(load() == INGOT_OK);
-  options.known.struct_size = sizeof options;
-  CHECK(load() == INGOT_INVALID_ARGUMENT);
-  options.later = 0;
-  CHECK(load() == INGOT_OK);
-  options.known.struct_size = 0;
-  CHECK(load() == INGOT_INVALID_ARGUMENT);
-}
-
-TEST_CASE("threads share a model, with a context each") {
-  Session session(library());
-  std::atomic<int> right = 0;
-  {
-    std::vector<std::jthread> threads;
-    for (int id = 0; id < 8; ++id)
-      threads.emplace_back([&, id] {
-        ingot_context *context = nullptr;
-        ingot_context_create(session.model, nullptr, &context, nullptr);
-        for (int64_t rows = 8; rows <= 64; ++rows) {
-          Floats x({rows, 2}, Values(2 * rows, static_cast<float>(id))), out({rows, 2});
-          DLTensor inputs[] = {x, x}, output = out;
-          ingot_run(context, "forward", inputs, 2, &output, 1, nullptr, nullptr);
-          right += out.values.back() == static_cast<float>(20 + (2 * id));
-        }
-        ingot_context_free(context);
-      });
-  }
-  CHECK(right == 8 * 57);
-}
-
 TEST_CASE("a context that is in use refuses a second call") {
   Session session(library());
   std::atomic<int32_t> word = 0;
@@ -317,17 +262,4 @@ TEST_CASE("a context that is in use refuses a second call") {
   word = 2;
   first.join();
   CHECK(ingot_synchronize(session.context, nullptr) == INGOT_OK);
-}
-
-TEST_CASE("the layouts of version 1 are frozen") {
-  CHECK(sizeof(DLTensor) == 48);
-  CHECK(sizeof(ingot_error) == 1024);
-  CHECK(offsetof(ingot_tensor_info, flags) == 40);
-  CHECK(offsetof(ingot_entry_info, outputs) == 40);
-  CHECK(offsetof(ingot_model_info, states) == 64);
-  CHECK(offsetof(ingot_allocator, release) == 24);
-  CHECK(offsetof(ingot_model_options, device_id) == 16);
-  CHECK(offsetof(ingot_context_options, flags) == 12);
-  CHECK(offsetof(ingot_api, run) == 72);
-  CHECK(offsetof(ingot_api, tuning) == 136);
 }

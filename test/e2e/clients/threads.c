@@ -127,6 +127,8 @@ int main(int argc, char **argv) {
   for (int i = 0; i < NUM_THREADS; ++i)
     tasks[i] = (Task){i, use(model, i, ROUNDS)};
   EXPECT(tasks[0].expected != tasks[1].expected);
+  // First without the writer, whose lock orders the others and would hide their races.
+  run_together(share, tasks);
   pthread_t writer;
   EXPECT(pthread_create(&writer, NULL, rewrite, NULL) == 0);
   run_together(share, tasks);
