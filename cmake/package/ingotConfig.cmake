@@ -33,6 +33,13 @@ macro(_ingot_parse_arguments switches values lists)
   endif()
 endmacro()
 
+# CMake would split a path at a semicolon, and leave "$(" for the build tool to expand.
+function(_ingot_check_path path)
+  if(path MATCHES ";|\\$\\(")
+    message(FATAL_ERROR "ingot: CMake cannot pass on a path that has `;` or `$(`: ${path}")
+  endif()
+endfunction()
+
 # A relative path names a file that a rule of this directory makes, or else one of its sources.
 function(_ingot_locate variable)
   set(path "${${variable}}")
@@ -43,6 +50,7 @@ function(_ingot_locate variable)
     set(path "${made}")
   endif()
   cmake_path(ABSOLUTE_PATH path BASE_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}" NORMALIZE)
+  _ingot_check_path("${path}")
   set(${variable} "${path}" PARENT_SCOPE)
 endfunction()
 
@@ -131,7 +139,7 @@ function(ingot_add_model name)
   endif()
 endfunction()
 
-# Sets `variable` to a library of `model` that can be loaded, and `rule` to the target that makes it.
+# Sets `variable` to a library of `model` that can be loaded, and `rule` to the target for it.
 function(_ingot_loadable model variable rule)
   get_target_property(library ${model} IMPORTED_LOCATION)
   set(maker ${model}_model)
@@ -163,6 +171,7 @@ function(ingot_add_golden_test name)
     set(ARG_GOLDEN "golden/${ARG_MODEL}")
   endif()
   cmake_path(ABSOLUTE_PATH ARG_GOLDEN NORMALIZE)
+  _ingot_check_path("${ARG_GOLDEN}")
   set(parts structure numerics)
   if(ARG_ONLY IN_LIST parts)
     set(parts ${ARG_ONLY})
@@ -173,7 +182,8 @@ function(ingot_add_golden_test name)
   _ingot_loadable(${ARG_MODEL} library rule)
   set(updates "")
   foreach(part IN LISTS parts)
-    set(check ingot::ingot check "${library}" --golden "${ARG_GOLDEN}" --only ${part} ${ARG_OPTIONS})
+    set(check ingot::ingot check "${library}" --golden "${ARG_GOLDEN}" --only ${part}
+      ${ARG_OPTIONS})
     add_test(NAME ${name}.${part} COMMAND ${check} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
     set_tests_properties(${name}.${part} PROPERTIES LABELS "ingot;${part}")
     list(APPEND updates COMMAND ${check} --update)

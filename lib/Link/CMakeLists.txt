@@ -1,6 +1,6 @@
 ingot_library(IngotLink
-  SOURCES Compiler.cpp Link.cpp Metadata.cpp Payload.cpp PendingFile.cpp SharedLibrary.cpp
-    StaticLibrary.cpp UserCode.cpp WeightsFile.cpp
+  SOURCES Compiler.cpp Link.cpp Metadata.cpp Payload.cpp SharedLibrary.cpp StaticLibrary.cpp
+    Tools.cpp UserCode.cpp WeightsFile.cpp
   DEPENDS IngotShim)
 
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)

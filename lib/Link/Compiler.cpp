@@ -1,22 +1,15 @@
-// Runs the system's C compiler, in a temporary folder and without a shell.
+// Compiles the shim, and links it with the runtime and the kernels for the CPU.
 
 #include "Steps.h"
+#include "Tools.h"
 
 #include "ingot/Support/Cache.h"
-#include "ingot/Support/Embedded.h"
-#include "ingot/Support/Error.h"
 #include "ingot/Support/Progress.h"
 
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
 using namespace llvm;
-
-extern "C" const ingot::EmbeddedFile ingotRuntimeFiles[];
 
 namespace ingot {
 namespace {
@@ -27,73 +20,12 @@ constexpr StringLiteral kRuntimeFiles[] = {
     kArchive,    "ingot/ingot.h", "core/shim.h",   "core/host.h", "core/note.h", "core/sources.h",
     "cpu/cpu.h", "cuda/launch.h", "cuda/driver.h", "ingot/op.h",  "core/mesh.h", "core/stages.h"};
 
-} // namespace
-
-StringRef embedded(StringRef path) {
-  for (const EmbeddedFile *file = ingotRuntimeFiles; file->name; ++file)
-    if (file->name == sys::path::filename(path))
-      return file->contents();
-  llvm_unreachable("CMakeLists.txt embeds every file of the runtime that is named here");
-}
-
-Expected<std::string> findCompiler() {
-  const std::string chosen = sys::Process::GetEnv("INGOT_CC").value_or("");
-  if (!chosen.empty()) {
-    if (ErrorOr<std::string> path = sys::findProgramByName(chosen);
-        path && sys::fs::can_execute(*path))
-      return *path;
-    return makeError(Fault::Environment, "INGOT_CC names " + chosen + ", which is not a program");
-  }
-  for (const StringRef name : {"cc", "gcc", "clang"})
-    if (ErrorOr<std::string> path = sys::findProgramByName(name))
-      return *path;
-  return makeError(Fault::Environment, "linking a library needs a C compiler, and there is no `cc` "
-                                       "on PATH; install gcc or clang, or set INGOT_CC");
-}
-
-Error writeFile(const std::string &path, StringRef contents) {
-  std::error_code code = sys::fs::create_directories(sys::path::parent_path(path));
-  if (!code) {
-    raw_fd_ostream os(path, code);
-    if (!code) {
-      os << contents;
-      os.close();
-      code = os.error();
-      os.clear_error();
-    }
-  }
-  if (code)
-    return makeError(Fault::Environment, "cannot write " + path + ": " + code.message());
-  return Error::success();
-}
-
-Expected<std::string> readFile(const std::string &path) {
-  auto buffer = MemoryBuffer::getFile(path);
-  if (!buffer)
-    return makeError(Fault::Environment,
-                     "cannot read " + path + ": " + buffer.getError().message());
-  return (*buffer)->getBuffer().str();
-}
-
-Error run(ArrayRef<std::string> command, const std::string &logPath) {
-  const SmallVector<StringRef> arguments(command.begin(), command.end());
-  std::string reason;
-  if (sys::ExecuteAndWait(command.front(), arguments, std::nullopt,
-                          {StringRef(""), StringRef(logPath), StringRef(logPath)}, 0, 0,
-                          &reason) == 0)
-    return Error::success();
-  const std::string log = expectedToOptional(readFile(logPath)).value_or("");
-  return makeError(Fault::Environment, command.front() + " could not build the library: " + reason +
-                                           "\n" + StringRef(log).take_front(4000).rtrim());
-}
-
-static Expected<std::string> build(StringRef compiler, StringRef shim, const LinkInputs &inputs,
-                                   std::optional<StringRef> soname) {
-  SmallString<128> folder;
-  if (const std::error_code code = sys::fs::createUniqueDirectory("ingot", folder))
-    return makeError(Fault::Environment,
-                     "cannot make a temporary folder (see TMPDIR): " + code.message());
-  const scope_exit cleanUp([&] { std::ignore = sys::fs::remove_directories(folder); });
+Expected<std::string> build(StringRef compiler, StringRef shim, const LinkInputs &inputs,
+                            std::optional<StringRef> soname) {
+  Expected<std::unique_ptr<TemporaryPath>> temporary = makeTemporaryFolder();
+  if (!temporary)
+    return temporary.takeError();
+  const std::string &folder = (*temporary)->str();
   auto inFolder = [&](const Twine &name) { return (folder + "/" + name).str(); };
   std::vector<std::string> command;
   auto add = [&](std::initializer_list<std::string> words) { append_range(command, words); };
@@ -101,8 +33,7 @@ static Expected<std::string> build(StringRef compiler, StringRef shim, const Lin
   // The shim is straight-line code that runs once for each call or graph. Optimizing it would gain
   // nothing, and take seconds for a large model.
   add({compiler.str(), "-std=gnu11", "-O0", "-g0", "-w", "-pipe", "-fPIC", "-fwrapv",
-       "-fvisibility=hidden", "-I", folder.str().str(), "-o", inFolder("code"),
-       inFolder("shim.c")});
+       "-fvisibility=hidden", "-I", folder, "-o", inFolder("code"), inFolder("shim.c")});
   if (Error error = writeFile(inFolder("shim.c"), shim))
     return error;
   for (auto [index, object] : enumerate(inputs.objects)) {
@@ -127,12 +58,12 @@ static Expected<std::string> build(StringRef compiler, StringRef shim, const Lin
     copy_if(inputs.flags, std::back_inserter(command),
             [](StringRef flag) { return !flag.starts_with("-l"); });
   }
-  if (Error error = run(command, inFolder("log")))
+  if (Error error = run(command, folder, Fault::Environment))
     return error;
   return readFile(inFolder("code"));
 }
 
-StringRef interfaceHeader() { return embedded("ingot.h"); }
+} // namespace
 
 Error cannotUse(Error cause) {
   return makeError(Fault::Environment,

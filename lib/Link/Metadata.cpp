@@ -2,10 +2,11 @@
 
 #include "Steps.h"
 #include "ingot/Support/Error.h"
+#include "ingot/Support/InputFile.h"
 
 #include "llvm/Object/Archive.h"
 #include "llvm/Object/ELF.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/FileSystem.h"
 
 using namespace llvm;
 
@@ -46,12 +47,15 @@ static StringRef firstMemberOf(MemoryBufferRef buffer) {
 }
 
 Expected<std::string> readMetadata(StringRef path) {
-  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  auto buffer = mapInput(path);
   if (!buffer)
     return makeError(Fault::BadInput, "cannot read " + path + ": " + buffer.getError().message());
   StringRef bytes = (*buffer)->getBuffer();
-  if (bytes.starts_with(object::ArchiveMagic))
+  if (bytes.starts_with(object::ArchiveMagic)) {
     bytes = firstMemberOf(**buffer);
+    if (bytes.empty())
+      return makeError(Fault::BadInput, path + " is truncated or damaged");
+  }
   if (!bytes.starts_with(ELF::ElfMagic) ||
       object::getElfArchType(bytes) !=
           std::pair<uint8_t, uint8_t>(ELF::ELFCLASS64, ELF::ELFDATA2LSB))
@@ -63,7 +67,22 @@ Expected<std::string> readMetadata(StringRef path) {
                      path + " is truncated or damaged: " + toString(metadata.takeError()));
   if (metadata->empty())
     return makeError(Fault::BadInput, path + " was not compiled by ingot");
+  StringRef rest = *metadata;
+  int format = 0;
+  if (rest.consume_front(R"({"format":)") && !rest.consumeInteger(10, format) &&
+      format > shim::kMetadataFormat)
+    return makeError(Fault::BadInput, path + " has format " + Twine(format) +
+                                          ", which is newer than this ingot reads; upgrade ingot");
   return metadata->str();
+}
+
+std::optional<std::string> findStaleHeader(StringRef path, StringRef fingerprint) {
+  const std::string header = shim::headerPath(path);
+  if (!sys::fs::is_regular_file(header))
+    return std::nullopt;
+  const auto text = MemoryBuffer::getFile(header);
+  const StringRef theirs = text ? shim::fingerprintOf((*text)->getBuffer()) : "";
+  return theirs.empty() || theirs == fingerprint ? std::nullopt : std::optional(header);
 }
 
 } // namespace ingot

@@ -22,8 +22,9 @@ public:
 
   Expected<SmallVector<Extent>> writeAll() {
     SmallVector<Extent> extents;
-    for (auto write : {&SectionWriter::writeMetadata, &SectionWriter::writeKernels,
-                       &SectionWriter::writeStates, &SectionWriter::writeWeights}) {
+    for (auto write :
+         {&SectionWriter::writeMetadata, &SectionWriter::writeKernels, &SectionWriter::writeStates,
+          &SectionWriter::writeWeights, &SectionWriter::writeEnd}) {
       const uint64_t start = end = alignTo(end, kPageBytes);
       if (Error error = (this->*write)())
         return error;
@@ -59,7 +60,9 @@ private:
     return file.write(start, asBytes<uint64_t>(offsets));
   }
 
-  Error writeMetadata() { return append(asBytes(shim::printMetadata(library))); }
+  Error writeMetadata() {
+    return append(asBytes(shim::printMetadata(library, sources.fingerprint)));
+  }
 
   /// Each image keeps its terminating zero, since it may be text.
   Error writeKernels() {
@@ -108,6 +111,9 @@ private:
       return length.takeError();
     return file.write(std::exchange(end, start + *length), asBytes<uint64_t>(*length));
   }
+
+  /// runtime/core/payload.c looks for it, to tell whether a copy of the library is complete.
+  Error writeEnd() { return append(asBytes("ingot end")); }
 
   const shim::Sources &sources;
   const shim::Library &library = sources.library;

@@ -3,13 +3,10 @@
 #ifndef INGOT_LIB_LINK_STEPS_H
 #define INGOT_LIB_LINK_STEPS_H
 
-#include "PendingFile.h"
 #include "ingot/Link/Link.h"
+#include "ingot/Support/PendingFile.h"
 
 namespace ingot {
-
-/// The text of include/ingot/ingot.h.
-llvm::StringRef interfaceHeader();
 
 /// The bytes of a shared object made of the shim, the runtime and the inputs' code. Without a
 /// `soname`, it is a relocatable object instead.
@@ -18,17 +15,10 @@ llvm::Expected<std::string> compileAndLink(llvm::StringRef shim, const LinkInput
 /// Blames the system's linker for an error in reading what it made.
 llvm::Error cannotUse(llvm::Error cause);
 
-// What running the C compiler takes.
-llvm::StringRef embedded(llvm::StringRef path);
-llvm::Expected<std::string> findCompiler();
-llvm::Error writeFile(const std::string &path, llvm::StringRef contents);
-llvm::Expected<std::string> readFile(const std::string &path);
-llvm::Error run(llvm::ArrayRef<std::string> command, const std::string &logPath);
-
 constexpr llvm::StringLiteral kMetadataSection = ".ingot.metadata";
 /// The order is that of runtime/core/note.h.
 constexpr llvm::StringLiteral kSectionNames[] = {kMetadataSection, ".ingot.kernels", ".ingot.state",
-                                                 ".ingot.weights"};
+                                                 ".ingot.weights", ".ingot.end"};
 
 constexpr uint64_t kPageBytes = 4096;
 

@@ -1,12 +1,10 @@
 #include "ingot/Link/UserCode.h"
 
-#include "Steps.h"
+#include "Tools.h"
 
-#include "ingot/Support/Error.h"
+#include "ingot/Support/Temporary.h"
 
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
@@ -34,12 +32,10 @@ static Error compile(UserCode &code, std::string path, StringRef text,
   Expected<std::string> compiler = findCompiler();
   if (!compiler)
     return compiler.takeError();
-  SmallString<128> temporary;
-  if (const std::error_code error = sys::fs::createUniqueDirectory("ingot", temporary))
-    return makeError(Fault::Environment,
-                     "cannot make a temporary folder (see TMPDIR): " + error.message());
-  const std::string folder = temporary.str().str();
-  const scope_exit cleanUp([&] { std::ignore = sys::fs::remove_directories(folder); });
+  Expected<std::unique_ptr<TemporaryPath>> temporary = makeTemporaryFolder();
+  if (!temporary)
+    return temporary.takeError();
+  const std::string &folder = (*temporary)->str();
   if (path.empty())
     path = folder + "/generated.c";
   for (auto [name, contents] : {std::pair("/generated.c", text),
@@ -55,8 +51,8 @@ static Error compile(UserCode &code, std::string path, StringRef text,
   append_range(command, flags);
   command.insert(command.end(),
                  {"-I", folder, "-MMD", "-MF", folder + "/rule", "-o", folder + "/code.o", path});
-  if (Error error = run(command, folder + "/log"))
-    return makeError(Fault::BadInput, toString(std::move(error)));
+  if (Error error = run(command, folder, Fault::BadInput))
+    return error;
   for (std::string &file : parseRule(expectedToOptional(readFile(folder + "/rule")).value_or("")))
     if (!file.starts_with(folder))
       code.files.push_back(std::move(file));

@@ -8,8 +8,6 @@
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
 
-#include <cstring>
-
 using namespace llvm;
 
 namespace ingot {
@@ -17,6 +15,7 @@ namespace {
 
 /// runtime/core/safetensors.c refuses any other.
 constexpr StringLiteral kFormat = "1";
+constexpr StringLiteral kMetadataKey = "__metadata__";
 
 struct Item {
   const shim::Source *source;
@@ -51,12 +50,14 @@ std::vector<Item> listItems(const shim::Sources &sources, const LinkInputs &inpu
   return items;
 }
 
-std::string printHeader(ArrayRef<Item> items) {
+std::string printHeader(ArrayRef<Item> items, StringRef fingerprint) {
   std::string text(sizeof(uint64_t), '\0');
   raw_string_ostream os(text);
   json::OStream out(os);
   out.object([&] {
-    out.attribute("__metadata__", json::Object{{"format", "pt"}, {"ingot.format", kFormat}});
+    out.attribute(kMetadataKey, json::Object{{"format", "pt"},
+                                             {"ingot.format", kFormat},
+                                             {"ingot.fingerprint", fingerprint}});
     int64_t end = 0;
     for (const Item &item : items) {
       const int64_t begin = std::exchange(end, end + item.bytes());
@@ -70,8 +71,9 @@ std::string printHeader(ArrayRef<Item> items) {
   return text;
 }
 
-/// The tensor's elements in row-major order: a part of `storage`, or else a copy in `spare`.
-ArrayRef<char> gather(const Item &item, ArrayRef<char> storage, std::vector<char> &spare) {
+/// Writes the tensor's elements in row-major order, from `start` on.
+Error writeTensor(const Item &item, ArrayRef<char> storage, PendingFile &file, uint64_t start) {
+  constexpr size_t kPieceBytes = 4 << 20;
   const int64_t width = byteSize(item.dtype);
   ArrayRef<int64_t> shape = item.tensor->shape;
   const ArrayRef<int64_t> strides = item.tensor->strides;
@@ -79,17 +81,24 @@ ArrayRef<char> gather(const Item &item, ArrayRef<char> storage, std::vector<char
   while (!shape.empty() && (shape.back() == 1 || strides[shape.size() - 1] == run))
     run *= shape.consume_back();
   const char *first = storage.data() + (item.tensor->offset * width);
-  if (shape.empty())
-    return {first, static_cast<size_t>(run * width)};
-
-  spare.resize(item.bytes());
+  const auto runBytes = static_cast<size_t>(run * width);
+  std::vector<char> piece;
   for (int64_t number = 0, count = product_of(shape); number < count; ++number) {
     int64_t offset = 0;
     for (int64_t axis = std::ssize(shape) - 1, rest = number; axis >= 0; rest /= shape[axis--])
       offset += rest % shape[axis] * strides[axis];
-    std::memcpy(&spare[number * run * width], first + (offset * width), run * width);
+    ArrayRef<char> bytes(first + (offset * width), runBytes);
+    if (runBytes < kPieceBytes) {
+      append_range(piece, bytes);
+      if (piece.size() < kPieceBytes && number + 1 < count)
+        continue;
+      bytes = piece;
+    }
+    if (Error error = file.write(std::exchange(start, start + bytes.size()), bytes))
+      return error;
+    piece.clear();
   }
-  return spare;
+  return Error::success();
 }
 
 } // namespace
@@ -97,18 +106,20 @@ ArrayRef<char> gather(const Item &item, ArrayRef<char> storage, std::vector<char
 Expected<uint64_t> writeWeightsFile(const shim::Sources &sources, const LinkInputs &inputs,
                                     PendingFile &file, uint64_t start) {
   const std::vector<Item> items = listItems(sources, inputs);
-  const std::string header = printHeader(items);
+  if (any_of(items, [](const Item &item) { return item.tensor->name == kMetadataKey; }))
+    return makeError(Fault::Unsupported, "a safetensors file cannot hold a weight named '" +
+                                             kMetadataKey + "'; rename it, and export again");
+  const std::string header = printHeader(items, sources.fingerprint);
   if (Error error = file.write(start, asBytes(header)))
     return error;
   uint64_t end = start + header.size();
-  std::vector<char> spare;
   Progress progress("writing weights", std::ssize(items));
   for (const Item &item : items) {
     Expected<ArrayRef<char>> storage =
         contentsOf(inputs, item.source->global, item.source->wholeBytes);
     if (!storage)
       return storage.takeError();
-    if (Error error = file.write(end, gather(item, *storage, spare)))
+    if (Error error = writeTensor(item, *storage, file, end))
       return error;
     end += item.bytes();
     progress.advance();

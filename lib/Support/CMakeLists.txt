@@ -1,2 +1,3 @@
 ingot_library(IngotSupport
-  SOURCES Cache.cpp DType.cpp Error.cpp Origin.cpp Progress.cpp Provenance.cpp Target.cpp)
+  SOURCES Cache.cpp DType.cpp Error.cpp InputFile.cpp Origin.cpp PendingFile.cpp Progress.cpp
+    Provenance.cpp Scratch.cpp Target.cpp Temporary.cpp)

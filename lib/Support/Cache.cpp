@@ -1,7 +1,9 @@
-// An entry is its value and then a checksum of key and value. It appears by renaming, so a reader
-// sees all of it or none.
+// An entry is its value and then a checksum of key and value. An entry in any other format
+// therefore counts as damaged, and is made again.
 
 #include "ingot/Support/Cache.h"
+
+#include "ingot/Support/PendingFile.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CachePruning.h"
@@ -51,18 +53,10 @@ void store(const std::string &folder, const std::string &path, const CacheKey &k
     policy.MaxSizeBytes = uint64_t{1} << 30;
     pruneCache(folder, policy);
   });
-  int file = -1;
-  SmallString<128> temporary;
-  if (fs::createUniqueFile(folder + "/llvmcache-draft-" + Twine(sys::Process::getProcessId()) +
-                               "-" + key.str() + "-" + Twine(sys::Process::GetRandomNumber()),
-                           file, temporary))
-    return;
-  raw_fd_ostream os(file, /*shouldClose=*/true);
-  os << value << checksum(key, value);
-  os.close();
-  if (os.has_error() || fs::rename(temporary, path))
-    std::ignore = fs::remove(temporary);
-  os.clear_error();
+  consumeError(writeAtomically(path, [&](raw_ostream &os) {
+    os << value << checksum(key, value);
+    return Error::success();
+  }));
 }
 
 } // namespace

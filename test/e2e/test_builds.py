@@ -146,6 +146,26 @@ def test_cmake_takes_generated_archives_entry_points_and_gpus(prefix, project):
     assert "for sm_80,sm_90a" in summary and "entry one" in summary and "entry two" in summary
 
 
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_cmake_passes_on_odd_paths_or_refuses_them(prefix, tmp_path, generator):
+    def configure(archive: str, status: int = 0) -> str:
+        shutil.copy(TRANSFORMER, tmp_path / archive)
+        (tmp_path / "CMakeLists.txt").write_text(f"""
+            cmake_minimum_required(VERSION 3.21)
+            project(p NONE)
+            find_package(ingot REQUIRED)
+            ingot_add_model(m MODEL [[{archive}]] TARGET cpu STATIC)
+        """)
+        command = "cmake", "-B", "build", "-G", generator
+        return shell(*command, cwd=tmp_path, status=status, PATH=path_with(prefix))
+
+    configure("-@a b,é$x&'.pt2")
+    builds = [shell("cmake", "--build", "build", cwd=tmp_path) for _ in range(2)]
+    assert ["Compiling the model" in output for output in builds] == [True, False]
+    for archive in "a;b.pt2", "$(x).pt2":
+        assert "cannot pass on a path" in configure(archive, status=1)
+
+
 def test_make_builds_two_static_libraries(prefix, project):
     def make(*arguments: str, status: int = 0) -> str:
         return shell("make", *arguments, status=status, cwd=project.folder, PATH=path_with(prefix))
@@ -294,7 +314,6 @@ def test_an_equal_output_is_only_touched_and_any_other_is_replaced(name, tmp_pat
 
 
 def test_progress_shows_only_on_a_terminal(tmp_path):
-
     slow = tmp_path / "cc"
     slow.write_text('#!/bin/sh\nsleep 1\nexec cc "$@"\n')
     slow.chmod(0o755)

@@ -28,9 +28,9 @@ struct LinkInputs {
 /// Where the external weights of the library at `path` go.
 std::string weightsPath(llvm::StringRef path);
 
-/// Writes the library to `path`, and its header and any external weights beside it, each
-/// atomically. A path that ends in ".a" makes a static library. Uses the C compiler that $INGOT_CC
-/// names, or else `cc`.
+/// Writes the library to `path`, and its header and any external weights beside it. None
+/// appears until all are complete. A path that ends in ".a" makes a static library. Uses the C
+/// compiler that $INGOT_CC names, or else `cc`.
 llvm::Error linkLibrary(const shim::Library &library, const LinkInputs &inputs,
                         llvm::StringRef path);
 

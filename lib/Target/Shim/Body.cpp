@@ -271,6 +271,9 @@ llvm::Error printBody(const Library &library, size_t variant, plan::EntryOp entr
     if (!isPrintable(library, op))
       return makeError(Fault::Unsupported, "internal error: a finished plan for " + library.target +
                                                " cannot hold this " + op.getName().getStringRef());
+  for (const plan::ExternOp call : entry.getOps<plan::ExternOp>())
+    if (llvm::Error error = checkStrings(call))
+      return error;
   BodyPrinter(library, variant, entry, spell, constants).print(os);
   return llvm::Error::success();
 }

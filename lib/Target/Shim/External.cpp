@@ -58,6 +58,15 @@ struct Words {
 
 } // namespace
 
+llvm::Error checkStrings(plan::ExternOp call) {
+  SmallVector<StringRef> strings;
+  call.getArgumentsAttr().walk([&](StringAttr text) { strings.push_back(text); });
+  for (const StringRef text : strings)
+    if (llvm::Error error = checkText((call.getLabel() + "'s argument").str(), text))
+      return error;
+  return llvm::Error::success();
+}
+
 std::string printExternal(plan::ExternOp call, bool isCuda,
                           function_ref<std::string(Value)> address,
                           function_ref<std::string(sym::Expr)> size) {

@@ -5,7 +5,12 @@
 
 #include "ingot/Dialect/Plan/External.h"
 
+#include "llvm/Support/Error.h"
+
 namespace ingot::shim {
+
+/// Refuses a call whose string arguments C cannot hold.
+llvm::Error checkStrings(plan::ExternOp call);
 
 /// A statement of an entry's body. The functions spell a buffer's address and a size.
 std::string printExternal(plan::ExternOp call, bool isCuda,

@@ -27,8 +27,8 @@ static StringRef stemOf(StringRef path) {
 std::string modelName(StringRef path) {
   std::string name = stemOf(path).str();
   std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
-  // The runtime's own symbols begin with "ingot".
-  if (!llvm::isAlpha(name.front()) || name.starts_with("ingot"))
+  // The runtime's own symbols begin with "ingot", and atomic_load is C's.
+  if (!llvm::isAlpha(name.front()) || name.starts_with("ingot") || name == "atomic")
     return "model_" + name;
   return name;
 }
@@ -40,16 +40,21 @@ std::string headerPath(StringRef path) {
 }
 
 /// Returns the global's offset.
-static int64_t place(prim::GlobalOp global, llvm::MapVector<StringRef, Library::Storage> &storages,
-                     int64_t &end) {
+template <typename Key>
+static int64_t place(prim::GlobalOp global, Key key,
+                     llvm::MapVector<Key, Library::Storage> &storages, int64_t &end) {
   const prim::TensorType type = global.getType();
   const int64_t bytes = *type.getNumElements().constant() * byteSize(type.getDType());
-  const auto contents = global->getAttrOfType<StringAttr>(kContentsAttribute);
-  const auto [storage, isNew] =
-      storages.insert({contents ? contents : global.getSymNameAttr(), {global, end, bytes}});
+  const auto [storage, isNew] = storages.insert({key, {global, end, bytes}});
   if (isNew)
     end += static_cast<int64_t>(llvm::alignTo(bytes, plan::kAlignment));
   return storage->second.offset;
+}
+
+static Library::WeightKey keyOf(prim::GlobalOp weight) {
+  if (const auto contents = weight->getAttrOfType<StringAttr>(kContentsAttribute))
+    return {"", contents};
+  return {weight.getSymName(), ""};
 }
 
 static void addLaunch(Library &library, size_t variant, plan::LaunchOp launch) {
@@ -77,7 +82,7 @@ static void addVariant(Library &library, ModuleOp module) {
   library.target += (index ? "," : "") + variant.target;
   for (prim::GlobalOp global : module.getOps<prim::GlobalOp>())
     if (global.getState())
-      place(global, library.states, library.stateBytes);
+      place(global, global.getSymName(), library.states, library.stateBytes);
 
   const SymbolTable symbols(module);
   for (plan::EntryOp entry : variant.entries) {
@@ -85,7 +90,7 @@ static void addVariant(Library &library, ModuleOp module) {
       if (auto use = dyn_cast<plan::GlobalOp>(op); use && !use->use_empty()) {
         if (auto global = symbols.lookup<prim::GlobalOp>(use.getGlobal()); !global.getState())
           variant.weightOffsets[use.getGlobal()] =
-              place(global, library.weights, library.weightBytes);
+              place(global, keyOf(global), library.weights, library.weightBytes);
       } else if (auto gemm = dyn_cast<plan::GemmOp>(op)) {
         library.functions.try_emplace({index, gemm.getEpilogue(), ""});
       } else if (auto launch = dyn_cast<plan::LaunchOp>(op)) {

@@ -4,6 +4,8 @@
 #include "Mesh.h"
 #include "Stages.h"
 
+#include "ingot/Support/Report.h"
+
 #include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
@@ -11,9 +13,6 @@ namespace json = llvm::json;
 
 namespace ingot::shim {
 namespace {
-
-/// Rises only when a reader of the earlier format would be misled. New keys leave it as it is.
-constexpr int kFormat = 1;
 
 json::Value bound(int64_t value) {
   return value == sym::kUnbounded || value == -sym::kUnbounded ? json::Value(nullptr) : value;
@@ -23,15 +22,18 @@ class MetadataPrinter {
 public:
   MetadataPrinter(const Library &library, raw_ostream &os) : library(library), out(os) {}
 
-  void print() {
+  void print(StringRef fingerprint) {
     int64_t workspaceBytes = 0;
     for (const Library::Variant &variant : library.variants)
       for (const plan::EntryOp entry : variant.entries)
         workspaceBytes = std::max(workspaceBytes, Workspace(entry).bytes.range().max);
 
     out.object([&] {
-      out.attribute("format", kFormat);
+      // It comes first, so that a reader finds it whatever else a later format changes.
+      out.attribute("format", kMetadataFormat);
       out.attribute("compiler_version", compilerVersion());
+      if (!fingerprint.empty())
+        out.attribute("fingerprint", fingerprint);
       out.attribute("name", library.name);
       out.attribute("target", library.target);
       out.attribute("lazy", library.isLazy());
@@ -40,7 +42,7 @@ public:
       out.attribute("state_bytes", library.stateBytes);
       // Passes add keys of their own, whose values they have already written as JSON.
       if (auto more =
-              library.variants.front().module->getAttrOfType<DictionaryAttr>("ingot.metadata"))
+              library.variants.front().module->getAttrOfType<DictionaryAttr>(kReportAttribute))
         for (const NamedAttribute key : more) {
           out.attributeBegin(key.getName());
           out.rawValue(cast<StringAttr>(key.getValue()));
@@ -133,10 +135,10 @@ private:
 
 } // namespace
 
-std::string printMetadata(const Library &library) {
+std::string printMetadata(const Library &library, StringRef fingerprint) {
   std::string result;
   llvm::raw_string_ostream os(result);
-  MetadataPrinter(library, os).print();
+  MetadataPrinter(library, os).print(fingerprint);
   return result;
 }
 

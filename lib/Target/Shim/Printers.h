@@ -10,8 +10,7 @@
 
 namespace ingot::shim {
 
-//===- Facts about a plan
-//----------------------------------------------------------------------===//
+// Facts about a plan
 
 llvm::StringRef compilerVersion();
 
@@ -42,13 +41,26 @@ struct Workspace {
   sym::Expr bytes = 0;
 };
 
-//===- C text
-//----------------------------------------------------------------------------------===//
+// C text
 
-/// A C string literal of any bytes.
+/// A C string literal of any bytes. A NUL would end it, so that becomes a backslash and a zero.
 std::string quote(llvm::StringRef text);
+/// Refuses a text that must arrive exactly, if `quote` would change it.
+llvm::Error checkText(llvm::StringRef what, llvm::StringRef text);
 /// `text`, without whatever could end a comment or continue it on another line.
 std::string comment(llvm::StringRef text);
+
+/// A compound literal, or NULL, since C has no empty arrays.
+template <typename Range>
+std::string spellArray(llvm::StringRef type, const Range &items, llvm::StringRef separator = ", ") {
+  if (std::empty(items))
+    return "NULL";
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  os << "(" << type << "[]){";
+  llvm::interleave(items, os, separator);
+  return text + "}";
+}
 
 /// The first two fields of a DLDataType.
 std::string spellCodeAndBits(DType dtype);

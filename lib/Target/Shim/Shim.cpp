@@ -14,13 +14,6 @@ using llvm::formatv;
 namespace ingot::shim {
 namespace {
 
-/// C has no empty arrays.
-std::string array(StringRef type, ArrayRef<std::string> items, StringRef separator = ", ") {
-  if (items.empty())
-    return "NULL";
-  return formatv("({0}[]){{{1}}", type, llvm::join(items, separator));
-}
-
 StringRef flagsOf(const TensorInfo &tensor) {
   if (tensor.sizedByData)
     return "INGOT_TENSOR_SIZED_BY_DATA";
@@ -37,12 +30,12 @@ std::string defineTensors(const Twine &prefix, ArrayRef<TensorInfo> tensors, raw
     os << formatv("static const ingot_tensor_info {0} = {{\n"
                   "    sizeof(ingot_tensor_info), {1}, {2}, {3},\n    {4}, {5}, {6}};\n",
                   name, quote(tensor.name), spellDType(tensor.dtype), shape.size(),
-                  array("const int64_t", shape),
-                  array("const int32_t", llvm::map_to_vector(tensor.order, llvm::itostr)),
+                  spellArray("const int64_t", shape), spellArray("const int32_t", tensor.order),
                   flagsOf(tensor));
     addresses.push_back("&" + name);
   }
-  return formatv("{0}, {1}", tensors.size(), array("const ingot_tensor_info *const", addresses));
+  return formatv("{0}, {1}", tensors.size(),
+                 spellArray("const ingot_tensor_info *const", addresses));
 }
 
 std::string entryPrefix(size_t index) { return "entry" + llvm::utostr(index); }
@@ -96,7 +89,7 @@ void printCudaFunctions(const Library &library, raw_ostream &os) {
      << "const IngotCudaChoice ingot_cuda_choices[] = {\n";
   for (const auto &[key, schedules] : library.choices)
     os << formatv("    {{{0}, {1},\n     {2}},\n", quote(key.second), schedules.size(),
-                  array("const char *const", llvm::map_to_vector(schedules, quote)));
+                  spellArray("const char *const", llvm::map_to_vector(schedules, quote)));
   os << "    {NULL}};\nconst IngotCudaTuner *const ingot_cuda_tuner = "
      << (library.isLazy() ? "&ingot_cuda_lazy_tuner" : "NULL") << ";\n";
 }
@@ -116,8 +109,8 @@ std::string spellVariant(const Library::Variant &variant) {
   if (auto messages = variant.module->getAttrOfType<ArrayAttr>("ingot.faults"))
     faults = llvm::map_to_vector(messages.getAsValueRange<StringAttr>(), quote);
   return formatv("{{{0}{1}{2}{1}{3}, {4}}", quote(variant.target), kNextLine,
-                 array("const IngotEntry", entries, kNextLine), faults.size(),
-                 array("const char *const", faults, kNextLine));
+                 spellArray("const IngotEntry", entries, kNextLine), faults.size(),
+                 spellArray("const char *const", faults, kNextLine));
 }
 
 void printDescription(const Library &library, raw_ostream &os) {
@@ -136,7 +129,7 @@ void printDescription(const Library &library, raw_ostream &os) {
   os << formatv("static ingot_model_info model_info = {{\n"
                 "    sizeof(ingot_model_info), {0}, {1}, NULL, {2},\n    {3}, {4},\n    {5}};\n",
                 quote(library.name), quote(library.target), library.isCuda() ? "kDLCUDA" : "kDLCPU",
-                infos.size(), array("const ingot_entry_info *const", infos), stateInfos);
+                infos.size(), spellArray("const ingot_entry_info *const", infos), stateInfos);
 
   os << "\nconst IngotLibrary ingot_library = {\n"
      << "    .info = &model_info,\n"
@@ -144,12 +137,25 @@ void printDescription(const Library &library, raw_ostream &os) {
      << "    .backend = &ingot_" << (library.isCuda() ? "cuda" : "host") << "_backend,\n"
      << "    .num_variants = " << library.variants.size() << ",\n"
      << "    .variants = "
-     << array("const IngotVariant", llvm::map_to_vector(library.variants, spellVariant), kNextLine)
+     << spellArray("const IngotVariant", llvm::map_to_vector(library.variants, spellVariant),
+                   kNextLine)
      << ",\n"
      << "    .weight_bytes = " << library.weightBytes << ",\n"
      << "    .state_bytes = " << library.stateBytes << ",\n"
      << "    .mesh = " << spellMesh(library) << ",\n"
-     << "    .states = " << array("const IngotExtent", extents, kNextLine) << ",\n};\n";
+     << "    .states = " << spellArray("const IngotExtent", extents, kNextLine) << ",\n};\n";
+}
+
+llvm::Error checkNames(const Library &library) {
+  for (const plan::EntryOp entry : library.entries()) {
+    for (const TensorInfo &input : describeInputs(entry))
+      if (llvm::Error error = checkText("the name of the input", input.name))
+        return error;
+    for (const TensorInfo &output : describeOutputs(entry))
+      if (llvm::Error error = checkText("the name of the output", output.name))
+        return error;
+  }
+  return llvm::Error::success();
 }
 
 constexpr const char *kExports = R"(
@@ -162,19 +168,6 @@ INGOT_EXPORT ingot_status {0}_load(const ingot_model_options *options, ingot_mod
 )";
 
 } // namespace
-
-std::string spellCodeAndBits(DType dtype) {
-  StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
-  if (dtype == DType::Bool)
-    code = "kDLBool";
-  else if (dtype == DType::U8)
-    code = "kDLUInt";
-  else if (dtype == DType::BF16)
-    code = "kDLBfloat";
-  return formatv("{0}, {1}", code, 8 * byteSize(dtype));
-}
-
-std::string spellDType(DType dtype) { return "{" + spellCodeAndBits(dtype) + ", 1}"; }
 
 void declareCpuFunctions(const Library &library, raw_ostream &os) {
   DenseSet<StringRef> epilogues;
@@ -189,6 +182,8 @@ void declareCpuFunctions(const Library &library, raw_ostream &os) {
 }
 
 llvm::Expected<std::string> printShim(const Library &library) {
+  if (llvm::Error error = checkNames(library))
+    return error;
   // The entries come after the constants that they turn out to need.
   Constants constants;
   std::string entries;

@@ -61,22 +61,15 @@ Source describe(prim::GlobalOp global) {
 
 /// The weight that holds a fold's result, or null if no kernel reads it.
 const Library::Storage *findResult(const Library &library, size_t fold, size_t result) {
-  const auto *found = library.weights.find(Folds::nameOfResult(fold, result));
+  const auto *found = library.weights.find({"", Folds::nameOfResult(fold, result)});
   return found == library.weights.end() ? nullptr : &found->second;
-}
-
-template <typename Range>
-std::string array(StringRef type, const Range &items) {
-  if (std::empty(items))
-    return "NULL";
-  return formatv("(const {0}[]){{{1}}", type, llvm::make_range(items.begin(), items.end()));
 }
 
 void printNames(const Sources &sources, raw_ostream &os) {
   // Layers repeat their shapes, and the C compiler's time goes by the number of objects.
   llvm::StringMap<std::string> arrays;
   auto share = [&](StringRef type, auto items) {
-    const std::string text = type.str() + array(type, items);
+    const std::string text = type.str() + spellArray(type, items);
     auto [found, isNew] = arrays.try_emplace(text, "source_list_" + llvm::utostr(arrays.size()));
     if (isNew)
       os << formatv("static const {0} {1}[] = {{{2}{3}0};\n", type, found->second,
@@ -131,7 +124,8 @@ void printFolds(const Sources &sources, raw_ostream &os) {
     }
     os << formatv("    {{fold{0}_body, {1}, {2}, {3}, {4},\n     {5}, {6}},\n", fold.function,
                   Speller()(Workspace(entry).bytes), fold.rearranges, inputs.size(),
-                  array("size_t", inputs), results.size(), array("IngotFoldResult", results));
+                  spellArray("const size_t", inputs), results.size(),
+                  spellArray("const IngotFoldResult", results));
   }
   os << "    {}};\n";
 }
@@ -164,7 +158,7 @@ Sources::Sources(const Library &library, const Folds &folds, WeightStorage stora
   for (Source &source : list) {
     const StringRef symbol = source.global.getSymName();
     const bool isState = source.state >= 0;
-    if (const auto *weight = library.weights.find(symbol); weight != library.weights.end())
+    if (const auto *weight = library.weights.find({symbol, ""}); weight != library.weights.end())
       source.resident = weight->second.offset;
     const bool used = isState ? !embedded && source.global.getFile()
                               : source.resident >= 0 || entangled.contains(symbol);
@@ -179,6 +173,10 @@ Sources::Sources(const Library &library, const Folds &folds, WeightStorage stora
 }
 
 llvm::Expected<std::string> printSources(const Sources &sources) {
+  for (const Source &source : sources.list)
+    for (const NamedTensor &named : source.names)
+      if (llvm::Error error = checkText("the name of the weight", named.name))
+        return error;
   std::string text;
   llvm::raw_string_ostream os(text);
   os << "\n// The sources of the weights\n\n"
@@ -197,10 +195,11 @@ llvm::Expected<std::string> printSources(const Sources &sources) {
                   source.bytes, source.resident, source.kept, source.state, source.tiled,
                   source.needed, source.held, spellParts(source.global));
   os << formatv("    {{}};\nconst IngotSources ingot_sources = {{\n"
-                "    {0}, {1}, {2}, {3}, source_names, source_infos, {4}, sources, folds};\n",
+                "    {0}, {1}, {2}, {3}, source_names, source_infos, {4}, sources, folds,\n"
+                "    {5}};\n",
                 sources.storage == WeightStorage::Embedded,
                 sources.storage == WeightStorage::External ? quote(sources.file) : "NULL",
-                sources.keptEnd, names, sources.list.size());
+                sources.keptEnd, names, sources.list.size(), quote(sources.fingerprint));
   return text;
 }
 

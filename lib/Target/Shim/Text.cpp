@@ -1,4 +1,8 @@
+// Spells text, types and sizes in C.
+
 #include "Printers.h"
+
+#include "ingot/Support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
@@ -15,12 +19,21 @@ std::string quote(StringRef text) {
     // A question mark could begin a trigraph.
     if (c == '"' || c == '\\' || c == '?')
       os << '\\' << c;
+    else if (c == '\0')
+      os << "\\\\0";
     else if (isPrint(c))
       os << c;
     else
       os << format("\\%03o", static_cast<unsigned char>(c));
   }
   return result + '"';
+}
+
+Error checkText(StringRef what, StringRef text) {
+  if (!text.contains('\0'))
+    return Error::success();
+  return makeError(Fault::Unsupported,
+                   what + " " + quote(text) + " has a NUL character, which a C string cannot hold");
 }
 
 std::string comment(StringRef text) {
@@ -33,6 +46,19 @@ std::string comment(StringRef text) {
   }
   return result;
 }
+
+std::string spellCodeAndBits(DType dtype) {
+  StringRef code = isFloat(dtype) ? "kDLFloat" : "kDLInt";
+  if (dtype == DType::Bool)
+    code = "kDLBool";
+  else if (dtype == DType::U8)
+    code = "kDLUInt";
+  else if (dtype == DType::BF16)
+    code = "kDLBfloat";
+  return formatv("{0}, {1}", code, 8 * byteSize(dtype));
+}
+
+std::string spellDType(DType dtype) { return "{" + spellCodeAndBits(dtype) + ", 1}"; }
 
 std::string Speller::nameOf(const sym::Atom &symbol) {
   // PyTorch's own names, such as s77, can clash with nothing else in the shim.

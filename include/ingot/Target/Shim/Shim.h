@@ -41,6 +41,9 @@ struct Library {
     int64_t bytes;
   };
 
+  /// A symbol, or else a name of contents. An archive chooses the first, so it may be any text.
+  using WeightKey = std::pair<llvm::StringRef, llvm::StringRef>;
+
   /// A kernel or an epilogue: its variant, its symbol and its schedule's name.
   using FunctionKey = std::tuple<size_t, llvm::StringRef, llvm::StringRef>;
   struct Function {
@@ -56,8 +59,9 @@ struct Library {
   std::string name;
   std::string target; ///< All of them, with commas between
   llvm::SmallVector<Variant, 1> variants;
-  /// Weights are in order of first use, and those that nothing uses are left out.
-  llvm::MapVector<llvm::StringRef, Storage> weights, states;
+  /// In order of first use. Those that nothing uses are left out.
+  llvm::MapVector<WeightKey, Storage> weights;
+  llvm::MapVector<llvm::StringRef, Storage> states; ///< By symbol
   int64_t weightBytes = 0;
   int64_t stateBytes = 0;
   /// In order of first use.
@@ -66,14 +70,20 @@ struct Library {
   llvm::MapVector<std::pair<size_t, llvm::StringRef>, llvm::SmallVector<llvm::StringRef>> choices;
 };
 
-/// Fails if a size symbol cannot be solved from the shapes of the inputs.
+/// Fails if a size symbol cannot be solved from the shapes of the inputs, or C cannot hold a name.
 llvm::Expected<std::string> printShim(const Library &library);
 
 /// `interface` is the text of ingot.h, which the header carries so that it stands alone.
-std::string printHeader(const Library &library, llvm::StringRef interface);
+std::string printHeader(const Library &library, llvm::StringRef fingerprint,
+                        llvm::StringRef interface);
+/// Empty if ingot did not write the header.
+llvm::StringRef fingerprintOf(llvm::StringRef header);
 
-/// See docs/library-format.md.
-std::string printMetadata(const Library &library);
+/// Rises only when a reader of the earlier format would be misled. New keys leave it as it is.
+constexpr int kMetadataFormat = 1;
+
+/// See docs/library-format.md. Only a library that is linked has a fingerprint.
+std::string printMetadata(const Library &library, llvm::StringRef fingerprint = "");
 
 } // namespace ingot::shim
 

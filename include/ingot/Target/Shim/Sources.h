@@ -50,6 +50,7 @@ struct Sources {
   const Folds &folds;
   WeightStorage storage;
   std::string file;         ///< With external storage: the name of the file beside the library
+  std::string fingerprint;  ///< Ties that file and the header to the library
   std::vector<Source> list; ///< The states come first, in order.
   /// The weight section holds the model's weights if they are embedded, then the sources that are
   /// kept, and from here any embedded file.
