@@ -5,6 +5,7 @@
 #include "Errors.h"
 #include "Foreign.h"
 #include "Limits.h"
+#include "ingot/Support/InputFile.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -56,7 +57,7 @@ struct MemoryStream {
 };
 
 Expected<std::unique_ptr<MemoryBuffer>> mapFile(StringRef path) {
-  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  auto buffer = mapInput(path);
   if (!buffer)
     return badInput("cannot be read: " + buffer.getError().message());
   return std::move(*buffer);

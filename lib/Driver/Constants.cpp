@@ -4,18 +4,16 @@
 
 #include "ingot/Passes/Pipeline.h"
 #include "ingot/Support/Error.h"
+#include "ingot/Support/Scratch.h"
+#include "ingot/Support/Temporary.h"
 #include "ingot/ingot.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/BitVector.h"
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/FileSystem.h"
 
-#include <deque>
 #include <dlfcn.h>
 
 using namespace mlir;
-namespace fs = llvm::sys::fs;
 
 namespace ingot {
 namespace {
@@ -130,20 +128,36 @@ public:
   std::vector<std::string> objects;
 
 private:
+  using Buffer = std::unique_ptr<llvm::WritableMemoryBuffer>;
+
+  /// A workspace may be larger than the weight that is folded in it.
+  static void *allocate(void *user, DLDevice, size_t bytes, size_t) {
+    auto &self = *static_cast<Runner *>(user);
+    Buffer buffer;
+    self.shortage = llvm::toString(allocateScratch(bytes).moveInto(buffer));
+    return buffer ? self.lent.emplace_back(std::move(buffer))->getBufferStart() : nullptr;
+  }
+
+  static void release(void *user, DLDevice, void *data) {
+    std::erase_if(static_cast<Runner *>(user)->lent,
+                  [&](const Buffer &buffer) { return buffer->getBufferStart() == data; });
+  }
+
   llvm::Error load() {
-    SmallString<128> folder;
-    if (const std::error_code code = fs::createUniqueDirectory("ingot", folder))
-      return cannotFold("no temporary folder (see TMPDIR): " + code.message());
-    const llvm::scope_exit cleanUp([&] { std::ignore = fs::remove_directories(folder); });
-    const std::string path = (folder + "/libconstants.so").str();
+    llvm::Expected<std::unique_ptr<TemporaryPath>> folder = makeTemporaryFolder();
+    if (!folder)
+      return folder.takeError();
+    const std::string path = (*folder)->str() + "/libconstants.so";
     if (llvm::Error error = linkLibrary(*folds.code, {.objects = objects}, path))
       return error;
     library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library)
-      return cannotFold(dlerror());
+      return cannotFold(dlerror() + Twine(" (TMPDIR must allow programs to run)"));
     api = reinterpret_cast<ingot_get_api_fn>(dlsym(library, INGOT_GET_API_SYMBOL))();
     const ingot_context_options options = {sizeof options, static_cast<int32_t>(jobs)};
-    if (api->model_load(nullptr, &model, &failure) != INGOT_OK ||
+    const ingot_allocator allocator = {sizeof allocator, this, allocate, release};
+    const ingot_model_options modelOptions = {sizeof modelOptions, &allocator};
+    if (api->model_load(&modelOptions, &model, &failure) != INGOT_OK ||
         ingot_context_create(model, &options, &context, &failure) != INGOT_OK)
       return cannotFold(failure.message);
     return llvm::Error::success();
@@ -152,26 +166,34 @@ private:
   llvm::Error run(const shim::Fold &fold) {
     const ingot_entry_info &entry = *api->info->entries[fold.function];
     std::vector<DLTensor> inputs, outputs;
-    std::deque<std::vector<char>> copies;
+    std::vector<Buffer> copies;
     for (auto [index, input] : llvm::enumerate(fold.inputs)) {
       llvm::Expected<ArrayRef<char>> bytes = weights(input);
       if (!bytes)
         return bytes.takeError();
       // A repacked archive may have left them unaligned.
-      if (!llvm::isAddrAligned(llvm::Align(8), bytes->data()))
-        *bytes = copies.emplace_back(bytes->vec());
+      if (!llvm::isAddrAligned(llvm::Align(8), bytes->data())) {
+        if (llvm::Error error = allocateScratch(bytes->size()).moveInto(copies.emplace_back()))
+          return error;
+        llvm::copy(*bytes, copies.back()->getBufferStart());
+        *bytes = copies.back()->getBuffer();
+      }
       inputs.push_back(describe(bytes->data(), *entry.inputs[index]));
     }
     results.clear();
     buffers.resize(std::max(buffers.size(), entry.num_outputs));
     for (auto [info, buffer] : llvm::zip(ArrayRef(entry.outputs, entry.num_outputs), buffers)) {
-      buffer.resize_for_overwrite(bytesIn(*info));
-      results.emplace_back(buffer);
-      outputs.push_back(describe(buffer.data(), *info));
+      if (!buffer || buffer->getBufferSize() < bytesIn(*info)) {
+        buffer.reset();
+        if (llvm::Error error = allocateScratch(bytesIn(*info)).moveInto(buffer))
+          return error;
+      }
+      results.push_back(buffer->getBuffer().take_front(bytesIn(*info)));
+      outputs.push_back(describe(buffer->getBufferStart(), *info));
     }
     if (ingot_run(context, entry.name, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
                   nullptr, &failure) != INGOT_OK)
-      return cannotFold(failure.message);
+      return cannotFold(shortage.empty() ? failure.message : shortage.c_str());
     return llvm::Error::success();
   }
 
@@ -184,7 +206,8 @@ private:
   ingot_context *context = nullptr;
   ingot_error failure{};
   std::optional<size_t> latest;
-  std::vector<SmallVector<char, 0>> buffers;
+  std::string shortage; ///< Why the latest allocation failed
+  std::vector<Buffer> buffers, lent;
   SmallVector<ArrayRef<char>> results;
 };
 

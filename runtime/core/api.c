@@ -62,6 +62,11 @@ static ingot_status model_load(const ingot_model_options *given, ingot_model **r
     return ingot_fail(error, INGOT_INVALID_ARGUMENT, "device_id is %lld, which is no ordinal",
                       (long long)options.device_id);
 
+  if (!ingot_payload_is_whole())
+    return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                      "the library of the model '%s' is truncated; copy or compile it again",
+                      ingot_library.info->name);
+
   ingot_model *model = calloc(1, ingot_library.backend->model_size);
   if (!model)
     return ingot_out_of_host_memory(error);
@@ -292,7 +297,7 @@ static ingot_api api = {
 /// Runs when the library is loaded, before any thread can ask for the table. In a static library,
 /// the priority puts it before the program's own constructors.
 __attribute__((constructor(101))) static void complete_api(void) {
-  ingot_library.info->metadata = ingot_payload_metadata();
+  ingot_library.info->metadata = ingot_payload_is_whole() ? ingot_payload_metadata() : "{}";
   ingot_library.info->num_weights = ingot_sources.num_names;
   ingot_library.info->weights = ingot_sources.infos;
   ingot_weights_locate();

@@ -23,13 +23,14 @@ __asm__(".pushsection " INGOT_NOTE_SECTION "\n"
         ".balign 4\n"
         ".hidden ingot_note\n"
         ".globl ingot_note\n"
-        "ingot_note: .long 6, 32, 1\n"
+        "ingot_note: .long 6, 40, 1\n"
         ".asciz \"ingot\"\n"
         ".balign 4\n"
         INGOT_DISTANCE("metadata")
         INGOT_DISTANCE("kernels")
         INGOT_DISTANCE("state")
         INGOT_DISTANCE("weights")
+        INGOT_DISTANCE("end")
         ".popsection");
 // clang-format on
 

@@ -1,9 +1,13 @@
+#define _GNU_SOURCE
 #include "core/payload.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
+#include <unistd.h>
 
-typedef enum { METADATA, IMAGES, STATES, WEIGHTS, NUM_SECTIONS } Section;
+typedef enum { METADATA, IMAGES, STATES, WEIGHTS, END, NUM_SECTIONS } Section;
 
 /// The shim defines it, through note.h.
 extern const char ingot_note[] __attribute__((visibility("hidden")));
@@ -21,6 +25,18 @@ static const char *item(Section which, size_t index) {
   uint64_t offset = 0;
   memcpy(&offset, list + (index * sizeof offset), sizeof offset);
   return offset ? list + offset : NULL;
+}
+
+bool ingot_payload_is_whole(void) {
+  static const char mark[] = "ingot end";
+  // Where this process would get SIGBUS, the kernel reports EFAULT.
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return true;
+  const bool readable = write(ends[1], section(END), sizeof mark) >= 0 || errno != EFAULT;
+  close(ends[0]);
+  close(ends[1]);
+  return readable && memcmp(section(END), mark, sizeof mark) == 0;
 }
 
 const char *ingot_payload_metadata(void) { return section(METADATA); }

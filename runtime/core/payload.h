@@ -3,7 +3,11 @@
 #ifndef INGOT_RUNTIME_CORE_PAYLOAD_H
 #define INGOT_RUNTIME_CORE_PAYLOAD_H
 
+#include <stdbool.h>
 #include <stddef.h>
+
+/// False if the library's file was cut short. Touching the payload would then end the process.
+bool ingot_payload_is_whole(void);
 
 const char *ingot_payload_metadata(void);
 const char *ingot_payload_weights(void);

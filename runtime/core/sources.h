@@ -59,6 +59,7 @@ typedef struct {
   size_t num_sources;
   const IngotSource *sources; ///< Those of the states come first, in order.
   const IngotFold *folds;     ///< Ends with one that has no body.
+  const char *fingerprint;    ///< A file that ingot wrote for this library has the same.
 } IngotSources;
 
 /// Defined by the shim.

@@ -124,7 +124,7 @@ private:
 
   SmallVector<std::string> symbolDeclarations() {
     return llvm::map_to_vector(kernel.getSymbols(),
-                               [](Expr symbol) { return "i64 " + symbol.str(); });
+                               [](Expr symbol) { return "i64 " + spell(symbol); });
   }
 
   /// Defines a struct that has the kernel's parameters and `members`, and makes `variable` of it.

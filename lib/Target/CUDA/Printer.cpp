@@ -42,6 +42,12 @@ int64_t lanesOf(Value value) {
   return vector ? vector.getNumElements() : 1;
 }
 
+/// Sizes that depend on data are u0, u1 and so on, and some of those are the names of types.
+std::string nameOfSymbol(const sym::Atom &leaf) {
+  const bool isType = llvm::is_contained<StringRef>({"u8", "u16", "u32", "u64"}, leaf.name);
+  return leaf.name.str() + (isType ? "_" : "");
+}
+
 } // namespace
 
 StringRef spell(DType dtype) {
@@ -50,9 +56,7 @@ StringRef spell(DType dtype) {
   return names[static_cast<size_t>(dtype)];
 }
 
-std::string spell(sym::Expr expr) {
-  return expr.toC([](const sym::Atom &leaf) { return leaf.name.str(); });
-}
+std::string spell(sym::Expr expr) { return expr.toC(nameOfSymbol); }
 
 std::string spell(Type type) {
   if (auto vector = dyn_cast<VectorType>(type))
@@ -100,7 +104,7 @@ void Printer::printIndex(kernel::IndexOp op) {
   std::string text = op.getValue().toC([&](const sym::Atom &leaf) -> std::string {
     size_t place = llvm::find(op.getVariables(), leaf.self) - op.getVariables().begin();
     Value bound = leaf.kind == sym::Atom::Variable ? op.getBindings()[place] : Value();
-    std::string name = bound ? index(bound) : leaf.name.str();
+    std::string name = bound ? index(bound) : nameOfSymbol(leaf);
     return narrow.contains(bound) == small ? name : (small ? "int(" : "i64(") + name + ")";
   });
   if (small)
