@@ -60,9 +60,7 @@ private:
     return file.write(start, asBytes<uint64_t>(offsets));
   }
 
-  Error writeMetadata() {
-    return append(asBytes(shim::printMetadata(library, sources.fingerprint)));
-  }
+  Error writeMetadata() { return append(asBytes(shim::printMetadata(library, &sources))); }
 
   /// Each image keeps its terminating zero, since it may be text.
   Error writeKernels() {

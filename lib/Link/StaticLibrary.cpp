@@ -64,6 +64,13 @@ Error describePayload(std::string &code, ArrayRef<Extent> extents, uint64_t star
   return Error::success();
 }
 
+Error checkSize(uint64_t bytes) {
+  if (bytes <= kMostMemberBytes)
+    return Error::success();
+  return makeError(Fault::Unsupported, "a static library cannot hold 10 GB; make a shared one, or "
+                                       "compile with --weights external");
+}
+
 std::string memberHeader(StringRef name, uint64_t size) {
   return formatv("{0,-16}{1,-12}{1,-6}{1,-6}{2,-8}{3,-10}`\n", name, 0, 644, size);
 }
@@ -89,6 +96,9 @@ std::string printIndex(ArrayRef<std::string> symbols) {
 
 Error writeStaticLibrary(StringRef code, const shim::Sources &sources, const LinkInputs &inputs,
                          PendingFile &file) {
+  // The exact size is known only once all has been written.
+  if (Error error = checkSize(sources.keptEnd))
+    return error;
   const std::string &name = sources.library.name;
   const std::string exported[] = {name + "_get_api", name + "_load"};
   std::string object;
@@ -104,9 +114,8 @@ Error writeStaticLibrary(StringRef code, const shim::Sources &sources, const Lin
   if (Error error = describePayload(object, *extents, start))
     return cannotUse(std::move(error));
   const uint64_t end = extents->back().offset + extents->back().size;
-  if (end - start > kMostMemberBytes)
-    return makeError(Fault::Unsupported, "a static library cannot hold 10 GB; make a shared one, "
-                                         "or compile with --weights external");
+  if (Error error = checkSize(end - start))
+    return error;
   // The payload ends in padding, which nothing has written yet.
   if (Error error = file.write(end - 1, {'\0'}))
     return error;

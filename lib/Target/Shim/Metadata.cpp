@@ -5,6 +5,7 @@
 #include "Stages.h"
 
 #include "ingot/Support/Report.h"
+#include "ingot/Target/Shim/Sources.h"
 
 #include "llvm/ADT/Sequence.h"
 
@@ -22,7 +23,7 @@ class MetadataPrinter {
 public:
   MetadataPrinter(const Library &library, raw_ostream &os) : library(library), out(os) {}
 
-  void print(StringRef fingerprint) {
+  void print(const Sources *sources) {
     int64_t workspaceBytes = 0;
     for (const Library::Variant &variant : library.variants)
       for (const plan::EntryOp entry : variant.entries)
@@ -32,8 +33,11 @@ public:
       // It comes first, so that a reader finds it whatever else a later format changes.
       out.attribute("format", kMetadataFormat);
       out.attribute("compiler_version", compilerVersion());
-      if (!fingerprint.empty())
-        out.attribute("fingerprint", fingerprint);
+      if (sources) {
+        out.attribute("fingerprint", sources->fingerprint);
+        const bool isExternal = sources->storage == WeightStorage::External;
+        out.attribute("weights_file", isExternal ? jsonText(sources->file) : nullptr);
+      }
       out.attribute("name", library.name);
       out.attribute("target", library.target);
       out.attribute("lazy", library.isLazy());
@@ -135,10 +139,10 @@ private:
 
 } // namespace
 
-std::string printMetadata(const Library &library, StringRef fingerprint) {
+std::string printMetadata(const Library &library, const Sources *sources) {
   std::string result;
   llvm::raw_string_ostream os(result);
-  MetadataPrinter(library, os).print(fingerprint);
+  MetadataPrinter(library, os).print(sources);
   return result;
 }
 

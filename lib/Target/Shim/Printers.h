@@ -106,6 +106,9 @@ struct Constants {
   ConstantPool mapFormats{"IngotCudaMapFormat", "map_format_"};
 };
 
+/// C for the bytes of workspace at the symbols' present values, or -1 if they overflow.
+std::string spellWorkspace(plan::EntryOp entry, Speller &spell);
+
 /// Prints the statements of an IngotEntry's `sizes`, defining the symbols in `spell`.
 void printSizes(plan::EntryOp entry, Speller &spell, llvm::raw_ostream &os);
 

@@ -2,6 +2,7 @@
 
 #include "Stages.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -20,6 +21,43 @@ struct Axis {
 
   std::string actual() const { return formatv("call->inputs[{0}].shape[{1}]", input, index); }
   std::string arguments() const { return formatv("call, {0}, {1}", input, index); }
+};
+
+/// Data can ask for any size, and so can an empty input, so a product may wrap around to a small
+/// number. This tries in floating point each one that might.
+class OverflowGuard {
+public:
+  void cover(sym::Expr expr) {
+    if (!seen.insert(expr).second)
+      return;
+    for (const sym::Term &term : expr.terms()) {
+      for (const sym::Atom *factor : term.factors)
+        if (!factor->isLeaf()) {
+          cover(factor->lhs);
+          cover(factor->rhs);
+        }
+      if (const sym::Range range = term.expr().range(); range.max > kMost || range.min < -kMost)
+        terms.insert(term.expr());
+    }
+  }
+
+  /// C for `value`, or for `otherwise` if anything that is covered is too large.
+  std::string around(sym::Expr value, int otherwise, Speller &spell) const {
+    std::string text;
+    for (const sym::Expr term : terms) {
+      text += formatv("__builtin_fabs({0}.0", term.terms()[0].coefficient);
+      for (const sym::Atom *factor : term.terms()[0].factors)
+        text += " * (" + spell(factor->self) + ")";
+      text += formatv(") > {0}.0 ? {1} :\n      ", kMost, otherwise);
+    }
+    return text + spell(value);
+  }
+
+private:
+  /// More than any memory, with room to add thousands.
+  static constexpr int64_t kMost = int64_t{1} << 48;
+  DenseSet<sym::Expr> seen;
+  llvm::SetVector<sym::Expr> terms;
 };
 
 class SizesPrinter {
@@ -48,6 +86,13 @@ public:
 private:
   void refuseIf(const std::string &condition, const std::string &refusal) {
     os << formatv("  if ({0})\n    return {1};\n", condition, refusal);
+  }
+
+  std::string spellSize(sym::Expr size, int ifTooLarge) {
+    OverflowGuard guard;
+    if (!size.asAtom() || !size.asAtom()->isLeaf())
+      guard.cover(size);
+    return guard.around(size, ifTooLarge, spell);
   }
 
   /// Solves an axis that is linear in its one unknown symbol.
@@ -116,8 +161,8 @@ private:
   }
 
   void checkSize(const Axis &axis) {
-    const std::string expected = spell(axis.size);
-    refuseIf(formatv("{0} != {1}", axis.actual(), expected),
+    const std::string expected = spellSize(axis.size, -1);
+    refuseIf(formatv("{0} != ({1})", axis.actual(), expected),
              formatv("ingot_refuse_size({0}, {1}, {2})", axis.arguments(), expected,
                      quote(axis.size.str() + whereClause(axis.size))));
   }
@@ -149,10 +194,12 @@ private:
         std::optional<sym::Expr> bound = data.upperBound(size);
         if (bound && bound != size)
           bound = sym::max(*bound, 0);
-        os << formatv("  call->output_sizes[{0}] = {1};\n", next++, spell(bound.value_or(-1)));
+        // The runtime takes -1 for a size without a bound, and refuses anything lower.
+        os << formatv("  call->output_sizes[{0}] = {1};\n", next++,
+                      spellSize(bound.value_or(-1), bound == size ? -2 : -1));
       }
     }
-    os << formatv("  call->workspace_bytes = {0};\n", spell(Workspace(entry).bytes))
+    os << formatv("  call->workspace_bytes = {0};\n", spellWorkspace(entry, spell))
        << "  return INGOT_OK;\n";
   }
 
@@ -164,6 +211,13 @@ private:
 };
 
 } // namespace
+
+std::string spellWorkspace(plan::EntryOp entry, Speller &spell) {
+  OverflowGuard guard;
+  for (plan::SliceOp slice : entry.getOps<plan::SliceOp>())
+    guard.cover(slice.getBytes().value_or(0));
+  return guard.around(Workspace(entry).bytes, -1, spell);
+}
 
 void printSizes(plan::EntryOp entry, Speller &spell, raw_ostream &os) {
   SizesPrinter(entry, spell, os).print();

@@ -2,7 +2,6 @@
 
 #include "ingot/Support/Origin.h"
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -135,25 +134,6 @@ SmallVector<sym::Expr> callSymbols(plan::EntryOp entry) {
   const plan::DataSizes sizes(entry);
   llvm::append_range(symbols, sizes.all().keys());
   return symbols;
-}
-
-/// The inputs' sizes are those of tensors that exist, but data can ask for anything. Each term is
-/// therefore tried in floating point first.
-std::string spellWorkspace(plan::EntryOp entry, Speller &spell) {
-  const plan::DataSizes sizes(entry);
-  llvm::SetVector<sym::Expr> terms;
-  for (plan::SliceOp slice : entry.getOps<plan::SliceOp>())
-    for (const sym::Term &term : slice.getBytes().value_or(0).terms())
-      if (sizes.epochOf(term.expr()) != 0)
-        terms.insert(term.expr());
-  std::string text;
-  for (const sym::Expr term : terms) {
-    text += formatv("__builtin_fabs({0}.0", term.terms()[0].coefficient);
-    for (const sym::Atom *factor : term.terms()[0].factors)
-      text += " * (" + spell(factor->self) + ")";
-    text += ") > 0x1p48 ? -1 :\n      ";
-  }
-  return text + spell(Workspace(entry).bytes);
 }
 
 void printControl(plan::EntryOp entry, Speller &spell, raw_ostream &os) {

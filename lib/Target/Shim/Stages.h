@@ -21,9 +21,6 @@ inline mlir::Value bufferRead(mlir::Operation *control) {
   return control->getNumOperands() ? control->getOperand(0) : nullptr;
 }
 
-/// C for the bytes of workspace at the symbols' present values, or -1 if they overflow.
-std::string spellWorkspace(plan::EntryOp entry, Speller &spell);
-
 /// Prints the statements of an IngotEntry's `control`.
 void printControl(plan::EntryOp entry, Speller &spell, llvm::raw_ostream &os);
 

@@ -21,6 +21,8 @@ std::string headerPath(llvm::StringRef path);
 /// without it in their symbols.
 constexpr llvm::StringLiteral kContentsAttribute = "ingot.contents";
 
+struct Sources;
+
 /// What the shim and the data beside it must agree on.
 struct Library {
   /// Each module has been through memory planning, and is the same model for another target. Only
@@ -82,8 +84,8 @@ llvm::StringRef fingerprintOf(llvm::StringRef header);
 /// Rises only when a reader of the earlier format would be misled. New keys leave it as it is.
 constexpr int kMetadataFormat = 1;
 
-/// See docs/library-format.md. Only a library that is linked has a fingerprint.
-std::string printMetadata(const Library &library, llvm::StringRef fingerprint = "");
+/// See docs/library-format.md. Without `sources`, it lacks the keys that linking decides.
+std::string printMetadata(const Library &library, const Sources *sources = nullptr);
 
 } // namespace ingot::shim
 
