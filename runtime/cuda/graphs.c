@@ -139,28 +139,47 @@ static IngotCudaGraph *older(IngotCudaGraph *a, IngotCudaGraph *b) {
   return a && a->last_use <= b->last_use ? a : b;
 }
 
-/// The slot for a call that no graph stands for. Free slots are the oldest of all.
-static IngotCudaGraph *choose_slot(IngotCudaGraphs *graphs, const IngotCall *call) {
+static bool can_patch(const IngotCudaGraph *graph, const IngotCall *call,
+                      const IngotCudaRecording *recording) {
+  return graph->entry == call->entry && graph->nodes &&
+         ingot_cuda_same_kernels(&graph->recording, recording);
+}
+
+/// Whether at least half of the graphs have been used since this one.
+static bool is_stale(const IngotCudaGraphs *graphs, const IngotCudaGraph *graph) {
+  int newer = 0;
+  for (int i = 0; i < INGOT_CUDA_MAX_GRAPHS; ++i)
+    newer += graphs->slots[i].last_use > graph->last_use;
+  return newer >= INGOT_CUDA_MAX_GRAPHS / 2;
+}
+
+/// The slot for a call that no graph stands for. Free slots are the oldest of all. Patching costs
+/// far less than building, but taking a graph that is in use would mean patching it on every call.
+static IngotCudaGraph *choose_slot(IngotCudaGraphs *graphs, const IngotCall *call,
+                                   const IngotCudaRecording *recording) {
   IngotCudaGraph *oldest = NULL;
   IngotCudaGraph *oldest_of_shape = NULL;
+  IngotCudaGraph *oldest_to_patch = NULL;
   int num_of_shape = 0;
   for (int i = 0; i < INGOT_CUDA_MAX_GRAPHS; ++i) {
     IngotCudaGraph *graph = &graphs->slots[i];
     oldest = older(oldest, graph);
+    if (can_patch(graph, call, recording))
+      oldest_to_patch = older(oldest_to_patch, graph);
     if (same_shapes(graph, call)) {
       oldest_of_shape = older(oldest_of_shape, graph);
       ++num_of_shape;
     }
   }
-  return num_of_shape >= GRAPHS_PER_SHAPE ? oldest_of_shape : oldest;
+  if (num_of_shape >= GRAPHS_PER_SHAPE)
+    return oldest_of_shape;
+  const bool full = oldest->entry != NULL;
+  return full && oldest_to_patch && is_stale(graphs, oldest_to_patch) ? oldest_to_patch : oldest;
 }
 
 static ingot_status adopt(const IngotCudaModel *model, IngotCudaGraph *graph, const IngotCall *call,
                           const IngotCudaRecording *recording, bool overlap) {
-  const bool patched = graph->entry == call->entry && graph->nodes &&
-                       ingot_cuda_same_kernels(&graph->recording, recording) &&
-                       patch(model, graph, recording);
-  if (!patched) {
+  if (!can_patch(graph, call, recording) || !patch(model, graph, recording)) {
     INGOT_TRY(ingot_cuda_build_graph(model, graph, recording, overlap, call->error));
     graph->symbols = malloc(symbol_bytes(call->entry) + 1);
     graph->tensors = (char **)malloc(tensor_bytes(call->entry) + 1);
@@ -188,7 +207,7 @@ CUgraphExec ingot_cuda_find_graph(IngotCudaGraphs *graphs, const IngotCall *call
 ingot_status ingot_cuda_add_graph(const IngotCudaModel *model, IngotCudaGraphs *graphs,
                                   const IngotCall *call, const IngotCudaRecording *recording,
                                   bool overlap, CUgraphExec *executable) {
-  IngotCudaGraph *graph = choose_slot(graphs, call);
+  IngotCudaGraph *graph = choose_slot(graphs, call, recording);
   const ingot_status status = adopt(model, graph, call, recording, overlap);
   if (status == INGOT_OK)
     graph->last_use = ++graphs->clock;

@@ -71,6 +71,41 @@ def test_nccl_with_one_rank(check, tmp_path, mesh):
     nccl.ncclCommDestroy(communicator)
 
 
+def test_nonblocking_nccl(check, tmp_path):
+    """NCCL reads the variable once, so this takes a process of its own."""
+    module, x = Everything().bfloat16(), torch.randn(24, 64).bfloat16()
+    plan = write_plan(tmp_path, {"up": "colwise", "down": "rowwise", "turn": "Shard(1)"})
+    compiled = check.compile(check.export(module, x), "--mesh", "dp=1,tp=1", "--shard", plan)
+    expected = check.load(compiled)(x.cuda())
+    save_file({"x": x}, tmp_path / "in.safetensors")
+    files = "-i", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors"
+    maps = Path("/proc/self/maps").read_text().split()
+    variables = {
+        "NCCL_COMM_BLOCKING": "0",
+        "INGOT_NCCL": next(m for m in maps if "libnccl.so" in m),
+    }
+    command = compiler_path(), "run", compiled.library, *files
+    subprocess.run(command, check=True, env=os.environ | variables, timeout=60)
+    assert torch.equal(load_file(tmp_path / "out.safetensors")["output_0"], expected.cpu())
+
+
+def test_a_call_that_takes_too_long_is_given_up(check, tmp_path, monkeypatch):
+    module, x = Everything().bfloat16(), torch.randn(24, 64).bfloat16()
+    plan = write_plan(tmp_path, {"up": "colwise", "down": "rowwise"})
+    compiled = check.compile(check.export(module, x), "--mesh", "dp=1,tp=1", "--shard", plan)
+    monkeypatch.setenv("INGOT_TIMEOUT", "1")
+    with check.load(compiled) as model:
+        x = x.cuda()
+        expected = model(x)
+        # About three seconds, which stand in for a rank that is late.
+        torch.cuda._sleep(6_000_000_000)
+        model(x)
+        with pytest.raises(ingot.IngotError, match="has waited 1 s"):
+            model.synchronize()
+    with check.load(compiled) as model:
+        assert torch.equal(model(x), expected)
+
+
 def read(path, dtype):
     return torch.frombuffer(bytearray(path.read_bytes()), dtype=dtype)
 

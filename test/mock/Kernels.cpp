@@ -133,7 +133,8 @@ CUresult readLaunch(const CUDA_KERNEL_NODE_PARAMS &launch, Work &work) {
        function.name + " has an empty or oversized grid");
   RULE((work.block[0] * work.block[1] * work.block[2]) - 1 < function.maxThreads,
        function.name + " has no threads, or more than its launch bounds");
-  RULE(work.sharedBytes <= function.maxDynamicSharedBytes,
+  RULE(work.sharedBytes <=
+           function.maxDynamicSharedBytes.value_or((48 << 10) - function.staticSharedBytes),
        function.name + " asks for more shared memory than its attribute allows");
   RULE(launch.kernelParams && !launch.extra, "the mock takes kernelParams only");
 

@@ -127,6 +127,15 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   return release(address, false);
 }
 
+/// For tests that look for leaks.
+extern "C" CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
+  ENTER_RELIABLY();
+  *available = *total = kDeviceBytes;
+  for (const auto &[address, allocation] : state().allocations)
+    *available -= allocation.onHost ? 0 : allocation.bytes;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
   ENTER();
   RULE(!disturbsCapture(), "this invalidates a capture");

@@ -42,7 +42,7 @@ struct Function {
   std::vector<size_t> parameterSizes;
   unsigned maxThreads = 1024;
   unsigned staticSharedBytes = 0;
-  unsigned maxDynamicSharedBytes = 48 << 10;
+  std::optional<unsigned> maxDynamicSharedBytes; ///< By default, the rest of 48 KB
   int device = 0;
   Clock uses;
 };

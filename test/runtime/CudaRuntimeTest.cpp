@@ -1,13 +1,9 @@
 // The CUDA backend, against the mock driver.
 
-#include "TestLibrary.h"
-#include "mock.h"
-
-#include <catch2/catch.hpp>
+#include "MockFixtures.h"
 
 #include <atomic>
 #include <numeric>
-#include <sstream>
 #include <thread>
 
 using namespace ingot::test;
@@ -46,22 +42,6 @@ module attributes {ingot.faults = ["an index is out of range"]} {
   }
 })";
 
-constexpr const char *kShardedPlan = R"(
-module attributes {ingot.faults = ["an index is out of range"], ingot.local_tensors = [],
-                   ingot.mesh = [{name = "tp", size = 2 : i64}]} {
-  prim.global @counter : !prim.tensor<[1], f32> {state, file = "counter"}
-
-  plan.entry @forward {
-    %x = plan.input 0 "x" : !prim.tensor<[4, 64], f32>
-    %out = plan.output 0 : !prim.tensor<[4, 64], f32>
-    %fault = plan.fault
-    plan.extern "all_reduce" = "ingot_mesh_all_reduce"(%out) [{input = 0 : i64}, 0] outputs 0
-        {ingot.cause = "a test"} : [!prim.tensor<[4, 64], f32>]
-    plan.launch "loop" "update" = "update"(%out, %fault : !plan.buffer, !plan.buffer) sizes <[]>
-        over #plan.grid<[1, 1, 1] threads 32>
-  }
-})";
-
 Values iota(size_t count) {
   Values values(count);
   std::iota(values.begin(), values.end(), 0.0F);
@@ -78,44 +58,6 @@ TestLibrary &library() {
   return library;
 }
 
-/// Every test must break no rule of the driver's, and free all that it made.
-struct Mock {
-  Mock() { mockTakeTrace(); }
-  Mock(const Mock &) = delete;
-  Mock &operator=(const Mock &) = delete;
-  ~Mock() {
-    *mockSettings() = {};
-    mockFailAfter(-1);
-    CHECK(mockTakeViolations() == 0);
-    CHECK(mockLiveObjects() == 0);
-  }
-};
-
-/// Rows of 64 floats on the device. Tests let go of them without waiting for their calls.
-struct Rows {
-  Rows(ingot_model *model, int64_t rows) : model(model), shape{rows, 64} {
-    ingot_device_allocate(model, rows * 256, &data, nullptr);
-  }
-  Rows(Session &session, int64_t rows) : Rows(session.model, rows) {}
-  Rows(const Rows &) = delete;
-  Rows &operator=(const Rows &) = delete;
-  ~Rows() {
-    mockExcuse(data);
-    ingot_device_free(model, data);
-  }
-
-  operator DLTensor() {
-    int32_t rank = 0;
-    DLDevice device{};
-    ingot_model_rank(model, &rank, &rank, &device, nullptr);
-    return {data, device, 2, {kDLFloat, 32, 1}, shape};
-  }
-
-  ingot_model *model;
-  int64_t shape[2];
-  void *data = nullptr;
-};
-
 ingot_status forward(Session &session, int64_t rows, void *stream = nullptr) {
   return session.run({Rows(session, rows)}, {Rows(session, rows)}, "forward", stream);
 }
@@ -123,90 +65,6 @@ ingot_status forward(Session &session, int64_t rows, void *stream = nullptr) {
 /// Counts calls of a driver function from now on.
 auto counter(const char *function) {
   return [function, start = mockCalls(function)] { return mockCalls(function) - start; };
-}
-
-/// The caller's own use of the driver.
-struct CallerStream {
-  explicit CallerStream(int device = 0, unsigned flags = CU_STREAM_NON_BLOCKING) : device(device) {
-    cuInit(0);
-    cuDevicePrimaryCtxRetain(&context, device);
-    cuCtxPushCurrent_v2(context);
-    cuStreamCreate(&stream, flags);
-  }
-  CallerStream(const CallerStream &) = delete;
-  CallerStream &operator=(const CallerStream &) = delete;
-  ~CallerStream() {
-    cuStreamDestroy_v2(stream);
-    cuCtxPopCurrent_v2(&context);
-    cuDevicePrimaryCtxRelease_v2(device);
-  }
-
-  int device;
-  CUcontext context = nullptr;
-  CUstream stream = nullptr;
-};
-
-/// Like a Session, for any options.
-struct Loaded {
-  Loaded(TestLibrary &library, ingot_model_options options) {
-    options.struct_size = sizeof options;
-    status = library.api().model_load(&options, &model, &error);
-    if (status == INGOT_OK)
-      status = ingot_context_create(model, nullptr, &context, &error);
-  }
-  Loaded(const Loaded &) = delete;
-  Loaded &operator=(const Loaded &) = delete;
-  ~Loaded() {
-    ingot_context_free(context);
-    ingot_model_free(model);
-  }
-
-  ingot_status run(DLTensor x, DLTensor out, void *stream = nullptr) {
-    return ingot_run(context, "forward", &x, 1, &out, 1, stream, &error);
-  }
-
-  ingot_status status;
-  ingot_error error{};
-  ingot_model *model = nullptr;
-  ingot_context *context = nullptr;
-};
-
-TestLibrary &shardedLibrary() {
-  static const Values counter = {7};
-  static TestLibrary library({.plan = kShardedPlan,
-                              .target = "sm_90a",
-                              .globals = {{"counter", counter}},
-                              .images = {"mock 8 8"}});
-  return library;
-}
-
-/// A program that has a communicator of NCCL's.
-struct Rank : Mock {
-  Rank() {
-    setenv("INGOT_NCCL", "libcuda.so.1", 1);
-    setenv("INGOT_TIMEOUT", "1", 1);
-  }
-  Rank(const Rank &) = delete;
-  Rank &operator=(const Rank &) = delete;
-  ~Rank() { ncclCommDestroy(communicator); }
-
-  ingot_model_options connect() {
-    if (!communicator)
-      ncclCommInitAll(&communicator, 1, nullptr);
-    return {.communicator = communicator};
-  }
-
-  CallerStream caller;
-  void *communicator = nullptr;
-};
-
-/// The trace without the addresses of a context's own memory, which follow "overlaps=N".
-std::string takeTrace() {
-  std::istringstream words(mockTakeTrace());
-  std::string result, previous;
-  for (std::string word; words >> word; previous = word)
-    result += previous.starts_with("overlaps=") ? "" : word + " ";
-  return result;
 }
 
 } // namespace
@@ -284,6 +142,28 @@ TEST_CASE_METHOD(Mock, "a warm call only launches its graph, and a moved tensor 
   REQUIRE(session.run({moved}, {out}, "forward") == INGOT_OK);
   CHECK(patches() == 1);
   CHECK(builds() + allocations() + waits() == 0);
+}
+
+TEST_CASE_METHOD(Mock, "a full cache patches a graph of the same kernels, unless that is in use") {
+  Session session(library());
+  Rows x(session, 64), out(session, 64), weights(session, 64), others(session, 64);
+  auto call = [&](int64_t rows) {
+    x.shape[0] = out.shape[0] = rows;
+    REQUIRE(session.run({x}, {out}, "forward") == INGOT_OK);
+  };
+  REQUIRE(session.run({}, {weights}, "weights") == INGOT_OK);
+  for (int64_t rows = 64; rows > 49; --rows)
+    call(rows);
+  const auto builds = counter("cuGraphCreate"), patches = counter("cuGraphExecMemcpyNodeSetParams");
+  call(1);
+  REQUIRE(session.run({}, {weights}, "weights") == INGOT_OK);
+  CHECK(builds() == 0);
+
+  // An entry that has become busy gets its second graph, in place of a stale one.
+  for (int turn = 0; turn < 10; ++turn)
+    REQUIRE(session.run({}, {turn % 2 ? weights : others}, "weights") == INGOT_OK);
+  CHECK(builds() == 1);
+  CHECK(patches() == 1);
 }
 
 TEST_CASE_METHOD(Mock, "a captured call launches directly, and its workspace stays alive") {
@@ -560,62 +440,4 @@ TEST_CASE_METHOD(Mock, "threads share a model on the GPU") {
       });
   }
   CHECK(succeeded == 8 * 50);
-}
-
-TEST_CASE_METHOD(Rank,
-                 "a collective is queued before the next kernel, even if NCCL does not block") {
-  mockSettings()->nonblocking = GENERATE(false, true);
-  Loaded loaded(shardedLibrary(), connect());
-  REQUIRE(loaded.status == INGOT_OK);
-  Rows x(loaded.model, 4), out(loaded.model, 4);
-  REQUIRE(loaded.run(x, out) == INGOT_OK);
-  CHECK_THAT(takeTrace(), Catch::StartsWith("collective 1024 update"));
-}
-
-TEST_CASE_METHOD(Rank,
-                 "a rank that stays away is given up, although a graph holds the collective") {
-  const bool copies = GENERATE(false, true);
-  Loaded loaded(shardedLibrary(), connect());
-  Rows x(loaded.model, 4), out(loaded.model, 4);
-  mockSettings()->peerAbsent = true;
-  REQUIRE(loaded.run(x, out) == INGOT_OK);
-  CHECK((copies ? ingot_state_reset(loaded.context, nullptr, nullptr, &loaded.error)
-                : ingot_synchronize(loaded.context, &loaded.error)) == INGOT_DEVICE_ERROR);
-  CHECK_THAT(loaded.error.message, Contains("rank 0 has waited 1 s for the others"));
-  CHECK(loaded.run(x, out) == INGOT_DEVICE_ERROR);
-}
-
-TEST_CASE_METHOD(Rank, "a rank never leaves a call out and goes on to the next") {
-  Loaded loaded(shardedLibrary(), connect());
-  Rows x(loaded.model, 4), out(loaded.model, 4);
-  mockSettings()->fault = 1;
-  CHECK(loaded.run(x, out) == INGOT_FAULT);
-  CHECK_THAT(takeTrace(), Contains("collective"));
-  CHECK(loaded.run(x, out) == INGOT_OK);
-
-  mockFailAfter(0);
-  CHECK(loaded.run(x, out) == INGOT_OUT_OF_MEMORY);
-  CHECK(loaded.run(x, out) == INGOT_DEVICE_ERROR);
-  CHECK_THAT(loaded.error.message, Contains("load the model again"));
-}
-
-TEST_CASE_METHOD(Rank, "a rank that fails at any point leaks nothing") {
-  const ingot_model_options options = connect();
-  const long before = mockLiveObjects();
-  for (long allowed = 0, left = -1; left < 0; ++allowed) {
-    CAPTURE(allowed);
-    {
-      mockFailAfter(allowed);
-      Loaded loaded(shardedLibrary(), options);
-      left = mockFailAfter(-1);
-      if (loaded.status == INGOT_OK) {
-        Rows x(loaded.model, 4), out(loaded.model, 4);
-        mockFailAfter(left);
-        const ingot_status status = loaded.run(x, out);
-        left = mockFailAfter(-1);
-        CHECK((status == INGOT_OK) == (left >= 0));
-      }
-    }
-    REQUIRE(mockLiveObjects() == before);
-  }
 }
