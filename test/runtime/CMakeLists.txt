@@ -12,4 +12,5 @@ set_source_files_properties(TestLibrary.cpp PROPERTIES
 ingot_unit_test(Interface IngotTestLibrary)
 ingot_unit_test(Link IngotTestLibrary)
 ingot_unit_test(CudaRuntime IngotTestLibrary IngotMockDriver)
+ingot_unit_test(Nccl IngotTestLibrary IngotMockDriver)
 ingot_unit_test(PlanMemory IngotTestLibrary)

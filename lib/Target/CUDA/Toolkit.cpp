@@ -8,7 +8,9 @@
 #include "ingot/Support/Progress.h"
 #include "ingot/Target/CUDA/Emit.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/ThreadPool.h"
@@ -22,8 +24,12 @@ extern "C" const ingot::EmbeddedFile ingotCudaHeaders[];
 namespace ingot::cuda {
 namespace {
 
+constexpr int kCompilationError = 6; // nvrtcResult
+
 SmallVector<const char *> listOptions() {
-  SmallVector<const char *> options{"-std=c++20", "-default-device"};
+  // ingot has caches of its own. For its cache, NVRTC would start the driver and keep second
+  // copies.
+  SmallVector<const char *> options{"-std=c++20", "-default-device", "-no-cache"};
   if (sys::Process::GetEnv("INGOT_LINE_INFO") == "1")
     options.push_back("-lineinfo");
   return options;
@@ -36,21 +42,24 @@ int call(void *library, const char *name, Arguments... arguments) {
   return function ? function(arguments...) : -1;
 }
 
-void *openNvrtcAt(const std::string &path) {
-  // NVRTC opens its built-ins by name alone, which finds them only if they are already loaded.
-  std::error_code error;
-  StringRef folder = sys::path::parent_path(path);
-  for (sys::fs::directory_iterator file(folder, error), end;
-       !folder.empty() && !error && file != end; file.increment(error))
-    if (sys::path::filename(file->path()).starts_with("libnvrtc-builtins.so."))
-      dlopen(file->path().c_str(), RTLD_LAZY);
-  return dlopen(path.c_str(), RTLD_LAZY);
+/// Checks that a library is NVRTC, and readies it.
+Expected<void *> adoptNvrtc(void *library, const Twine &name) {
+  int major = 0, minor = 0;
+  Dl_info found{};
+  if (call(library, "nvrtcVersion", &major, &minor) != 0 || major < 13 ||
+      !dladdr(dlsym(library, "nvrtcVersion"), &found))
+    return makeError(Fault::Environment, name + " is not NVRTC 13 or later");
+  // NVRTC opens its built-ins by name alone, which finds those beside it only if they are loaded.
+  const std::string builtins = formatv("{0}/libnvrtc-builtins.so.{1}.{2}",
+                                       sys::path::parent_path(found.dli_fname), major, minor);
+  dlopen(builtins.c_str(), RTLD_LAZY);
+  return library;
 }
 
 Expected<void *> openNvrtc() {
   if (const std::string path = sys::Process::GetEnv("INGOT_NVRTC").value_or(""); !path.empty()) {
-    if (void *library = openNvrtcAt(path))
-      return library;
+    if (void *library = dlopen(path.c_str(), RTLD_LAZY))
+      return adoptNvrtc(library, path);
     return makeError(Fault::Environment, "cannot load INGOT_NVRTC: " + Twine(dlerror()));
   }
   std::string program = sys::fs::getMainExecutable(nullptr, nullptr);
@@ -64,44 +73,60 @@ Expected<void *> openNvrtc() {
     if (sys::path::filename(file->path()).starts_with("python3"))
       folders.push_back(file->path() + "/site-packages/nvidia/cu13/lib/");
   append_values(folders, toolkit + "/lib64/", "");
-  for (const std::string &folder : folders)
-    if (void *library = openNvrtcAt(folder + "libnvrtc.so.13"))
-      return library;
+  for (const std::string &folder : folders) {
+    const std::string path = folder + "libnvrtc.so.13";
+    if (void *library = dlopen(path.c_str(), RTLD_LAZY))
+      return adoptNvrtc(library, path);
+  }
   return makeError(Fault::Environment,
                    "compiling for a GPU needs NVRTC 13, and libnvrtc.so.13 was not found: install "
                    "the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, and set INGOT_NVRTC to "
                    "the library's path");
 }
 
-/// Gives the binary, or else the compiler's log.
-bool compileOne(void *nvrtc, const KernelSource &kernel, Target target, Binary binary,
-                std::string &result) {
+/// One of a program's results, with the zero that ends a text.
+std::optional<std::string> fetch(void *nvrtc, void *program, const std::string &getter) {
+  size_t size = 0;
+  if (call(nvrtc, (getter + "Size").c_str(), program, &size) != 0)
+    return std::nullopt;
+  std::string bytes(size, '\0');
+  if (size == 0 || call(nvrtc, getter.c_str(), program, bytes.data()) != 0)
+    return std::nullopt;
+  return bytes;
+}
+
+Expected<std::string> compileOne(void *nvrtc, const KernelSource &kernel, Target target,
+                                 Binary binary) {
   SmallVector<const char *> names, headers;
   for (const EmbeddedFile *file = ingotCudaHeaders; file->name; ++file) {
     names.push_back(file->name);
     headers.push_back(file->begin);
   }
   void *program = nullptr;
-  if (call(nvrtc, "nvrtcCreateProgram", &program, kernel.text.c_str(), "kernel.cu",
-           static_cast<int>(names.size()), headers.data(), names.data()) != 0)
-    return false;
+  if (int status = call(nvrtc, "nvrtcCreateProgram", &program, kernel.text.c_str(), "kernel.cu",
+                        static_cast<int>(names.size()), headers.data(), names.data()))
+    return makeError(Fault::Environment, "NVRTC could not start (error " + Twine(status) + ")");
+  const scope_exit destroy([&] { call(nvrtc, "nvrtcDestroyProgram", &program); });
 
-  std::string arch = "-arch=" + target.name();
+  const std::string arch = "-arch=" + target.name();
   SmallVector<const char *> options = listOptions();
   options.push_back(arch.c_str());
-  bool compiled = call(nvrtc, "nvrtcCompileProgram", program, static_cast<int>(options.size()),
-                       options.data()) == 0;
-  std::string getter = !compiled                 ? "nvrtcGetProgramLog"
-                       : binary == Binary::Cubin ? "nvrtcGetCUBIN"
-                                                 : "nvrtcGetPTX";
-  size_t size = 0;
-  compiled &= call(nvrtc, (getter + "Size").c_str(), program, &size) == 0;
-  result.resize(size);
-  compiled &= call(nvrtc, getter.c_str(), program, result.data()) == 0;
-  if (size > 0 && (!compiled || binary == Binary::Ptx))
-    result.pop_back();
-  call(nvrtc, "nvrtcDestroyProgram", &program);
-  return compiled;
+  if (int status = call(nvrtc, "nvrtcCompileProgram", program, static_cast<int>(options.size()),
+                        options.data())) {
+    const std::string log = fetch(nvrtc, program, "nvrtcGetProgramLog").value_or("");
+    const std::string text = "the kernel " + kernel.name + ":\n" + log.c_str();
+    if (status == kCompilationError)
+      return createStringError("NVRTC refused " + text);
+    return makeError(Fault::Environment,
+                     "NVRTC failed with error " + Twine(status) + " on " + text);
+  }
+  std::optional<std::string> result =
+      fetch(nvrtc, program, binary == Binary::Cubin ? "nvrtcGetCUBIN" : "nvrtcGetPTX");
+  if (!result)
+    return makeError(Fault::Environment, "NVRTC gave nothing for the kernel " + kernel.name);
+  if (binary == Binary::Ptx)
+    result->pop_back();
+  return std::move(*result);
 }
 
 /// All that decides a kernel's binary, but for its own text.
@@ -124,26 +149,27 @@ Expected<std::vector<std::string>> compileKernels(ArrayRef<KernelSource> kernels
   if (!nvrtc)
     return nvrtc.takeError();
   std::vector<std::string> results(kernels.size());
-  std::vector<std::string> logs(kernels.size());
+  std::vector<std::optional<Error>> errors(kernels.size());
   const CacheKey common = describeCompilation(*nvrtc, target, binary);
   Progress progress("compiling kernels for " + target.name(), std::ssize(kernels));
   DefaultThreadPool pool(hardware_concurrency(jobs));
   for (size_t i = 0; i < kernels.size(); ++i)
     pool.async([&, i] {
-      auto compile = [&]() -> Expected<std::string> {
-        std::string result;
-        if (compileOne(*nvrtc, kernels[i], target, binary, result))
-          return result;
-        return createStringError("NVRTC refused the kernel " + kernels[i].name + ":\n" + result);
-      };
-      logs[i] =
-          toString(cached(CacheKey(common).add(kernels[i].text), compile).moveInto(results[i]));
+      auto compile = [&] { return compileOne(*nvrtc, kernels[i], target, binary); };
+      if (Error error = cached(CacheKey(common).add(kernels[i].text), compile).moveInto(results[i]))
+        errors[i] = std::move(error);
       progress.advance();
     });
   pool.wait();
-  for (const std::string &log : logs)
-    if (!log.empty())
-      return createStringError(log);
+  Error first = Error::success();
+  for (std::optional<Error> &error : errors) {
+    if (error && first)
+      consumeError(std::move(*error));
+    else if (error)
+      first = std::move(*error);
+  }
+  if (first)
+    return first;
   return results;
 }
 
@@ -153,8 +179,6 @@ std::array<std::string, 3> listLazyInputs() {
   std::string options, names, texts;
   for (const char *option : listOptions())
     options += option + std::string(1, '\0');
-  // A lazy library has a cache of its own, and needs no copies in the driver's.
-  options += std::string("-no-cache") + '\0';
   for (const EmbeddedFile *file = ingotCudaHeaders; file->name; ++file) {
     names += file->name + std::string(1, '\0');
     texts += file->contents().str() + '\0';
