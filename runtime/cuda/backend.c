@@ -230,7 +230,7 @@ static ingot_status launch(CudaContext *context, IngotCall *call, CUstream strea
   IngotCudaRecording *recording = &context->recording;
   const bool watched = !capturing && ingot_is_watched(&context->common);
   const bool replay = context->use_graphs && !capturing && !watched && !call->one_by_one;
-  CUgraphExec graph = replay ? ingot_cuda_find_graph(&context->graphs, call) : NULL;
+  const IngotCudaReplay *graph = replay ? ingot_cuda_find_graph(&context->graphs, call) : NULL;
   if (!graph) {
     const IngotCudaVenue venue = {stream, capturing, context->overlap};
     INGOT_TRY(ingot_cuda_tuner ? ingot_cuda_tuner->record(model, call, venue, recording)
@@ -242,8 +242,7 @@ static ingot_status launch(CudaContext *context, IngotCall *call, CUstream strea
     INGOT_TRY(
         ingot_cuda_add_graph(model, &context->graphs, call, recording, context->overlap, &graph));
   }
-  INGOT_CUDA_TRY(model, call->error, cuGraphLaunch, graph, stream);
-  return INGOT_OK;
+  return ingot_cuda_launch_replay(model, graph, stream, call->error);
 }
 
 static ingot_status queue_run(CudaContext *context, IngotCall *call, CUstream stream) {

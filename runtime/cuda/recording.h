@@ -39,6 +39,15 @@ ingot_status ingot_cuda_record(const IngotCudaModel *model, IngotCall *call, con
 bool ingot_cuda_copy_recording(IngotCudaRecording *to, const IngotCudaRecording *from);
 void ingot_cuda_free_recording(IngotCudaRecording *recording);
 
+/// Some of the steps, which stay the recording's own.
+static inline IngotCudaRecording ingot_cuda_part(const IngotCudaRecording *recording, size_t first,
+                                                 size_t count) {
+  IngotCudaRecording part = *recording;
+  part.steps += first;
+  part.num_steps = count;
+  return part;
+}
+
 /// Whether both run the same kernels in the same order, so that one graph can serve for either.
 bool ingot_cuda_same_kernels(const IngotCudaRecording *a, const IngotCudaRecording *b);
 /// For recordings of the same kernels: whether a step has the same grid and parameters in both.

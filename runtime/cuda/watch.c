@@ -61,9 +61,7 @@ ingot_status ingot_cuda_launch_watched(const ingot_context *context, const Ingot
   const char *module = NULL;
   ingot_status status = INGOT_OK;
   for (size_t index = 0; index < recording->num_steps && status == INGOT_OK; ++index) {
-    IngotCudaRecording one = *recording;
-    one.steps += index;
-    one.num_steps = 1;
+    const IngotCudaRecording one = ingot_cuda_part(recording, index, 1);
     const IngotMark mark = one.steps->mark;
     if (ingot_ranges_wanted())
       ingot_ranges_move(module, mark.module);

@@ -1,6 +1,6 @@
 #include "lazy/contest.h"
 
-#include "cuda/graphs.h"
+#include "cuda/replay.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -81,7 +81,7 @@ static ingot_status refresh_copies(const IngotRehearsal *rehearsal) {
 
 typedef struct {
   int schedule;
-  IngotCudaGraph graph;
+  IngotCudaReplay replay;
   CUevent start, stop;
   float milliseconds[MAX_FINAL_ROUNDS];
   float median;
@@ -118,7 +118,7 @@ static ingot_status run_round(const IngotRehearsal *rehearsal, Runner *runners, 
     const Runner *runner = &runners[(round + count + turn) % count];
     INGOT_TRY(refresh_copies(rehearsal));
     INGOT_CUDA_TRY(model, error, cuEventRecord, runner->start, stream);
-    INGOT_CUDA_TRY(model, error, cuGraphLaunch, runner->graph.executable, stream);
+    INGOT_TRY(ingot_cuda_launch_replay(model, &runner->replay, stream, error));
     INGOT_CUDA_TRY(model, error, cuEventRecord, runner->stop, stream);
   }
   INGOT_TRY(ingot_cuda_check(model, model->driver.cuStreamSynchronize(stream), "tuning", error));
@@ -168,8 +168,8 @@ static ingot_status prepare(IngotRehearsal *rehearsal, const int *selection, Run
   const IngotCudaModel *model = rehearsal->model;
   ingot_error *error = rehearsal->real->error;
   INGOT_TRY(ingot_cuda_record(model, &rehearsal->call, selection, &rehearsal->recording));
-  INGOT_TRY(ingot_cuda_build_graph(model, &runner->graph, &rehearsal->recording,
-                                   rehearsal->venue.overlap, error));
+  INGOT_TRY(ingot_cuda_update_replay(model, &runner->replay, &rehearsal->recording,
+                                     rehearsal->venue.overlap, error));
   INGOT_CUDA_TRY(model, error, cuEventCreate, &runner->start, 0);
   INGOT_CUDA_TRY(model, error, cuEventCreate, &runner->stop, 0);
   return INGOT_OK;
@@ -202,7 +202,7 @@ ingot_status ingot_contest(IngotRehearsal *rehearsal, int *selection, int choice
   // After a failure, trials may still be running on memory and modules that are about to go.
   model->driver.cuStreamSynchronize(rehearsal->venue.stream);
   for (int i = 0; i < count; ++i) {
-    ingot_cuda_clear_graph(model, &runners[i].graph);
+    ingot_cuda_free_replay(model, &runners[i].replay);
     if (runners[i].start)
       model->driver.cuEventDestroy(runners[i].start);
     if (runners[i].stop)

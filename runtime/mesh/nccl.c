@@ -1,5 +1,5 @@
-// Collectives on GPUs. NCCL is opened at run time, and its calls are captured into graphs like any
-// other external call. Names and numbers are those of nccl.h, for NCCL 2.18 on.
+// Collectives on GPUs. NCCL is opened at run time. Names and numbers are those of nccl.h, for NCCL
+// 2.18 on.
 
 #define _GNU_SOURCE // For pthread_timedjoin_np and secure_getenv
 

@@ -51,7 +51,7 @@ def test_nccl_with_one_rank(check, tmp_path, mesh):
     compiled = check.compile(archive, "--mesh", mesh, "--shard", write_plan(tmp_path, plan))
     kinds = {call["kind"] for call in compiled.inspect()["sharding"]["collectives"]}
     assert kinds >= {"all_reduce", "reduce_scatter", "all_to_all"}
-    # The runtime's own graph, made at the first call and replayed at the others.
+    # The runtime's own graphs, made at the first call and replayed at the others.
     check.compare(compiled, module, calls)
 
     # The caller's communicator, inside the caller's graph.

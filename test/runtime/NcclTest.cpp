@@ -16,6 +16,9 @@ module attributes {ingot.faults = ["an index is out of range"], ingot.local_tens
     %x = plan.input 0 "x" : !prim.tensor<[4, 64], f32>
     %out = plan.output 0 : !prim.tensor<[4, 64], f32>
     %fault = plan.fault
+    plan.launch "loop" "update" = "update"(%x, %fault : !plan.buffer, !plan.buffer) sizes <[]>
+        over #plan.grid<[1, 1, 1] threads 32>
+    plan.copy %x to %out bytes <1024>
     plan.extern "all_reduce" = "ingot_mesh_all_reduce"(%out) [{input = 0 : i64}, 0] outputs 0
         {ingot.cause = "a test"} : [!prim.tensor<[4, 64], f32>]
     plan.launch "loop" "update" = "update"(%out, %fault : !plan.buffer, !plan.buffer) sizes <[]>
@@ -61,7 +64,7 @@ TEST_CASE_METHOD(Rank,
   REQUIRE(loaded.status == INGOT_OK);
   Rows x(loaded.model, 4), out(loaded.model, 4);
   REQUIRE(loaded.run(x, out) == INGOT_OK);
-  CHECK_THAT(takeTrace(), Catch::StartsWith("collective 1024 update"));
+  CHECK_THAT(takeTrace(), Contains("copy 1024 collective 1024 update"));
 }
 
 TEST_CASE_METHOD(Rank,
@@ -70,11 +73,36 @@ TEST_CASE_METHOD(Rank,
   Loaded loaded(library(), connect());
   Rows x(loaded.model, 4), out(loaded.model, 4);
   mockSettings()->peerAbsent = true;
-  REQUIRE(loaded.run(x, out) == INGOT_OK);
+  CUgraph graph = nullptr;
+  cuStreamBeginCapture_v2(caller.stream, 0);
+  CHECK(loaded.run(x, out, caller.stream) == INGOT_OK);
+  cuStreamEndCapture(caller.stream, &graph);
+  CHECK(loaded.run(x, out) == INGOT_OK);
   CHECK((copies ? ingot_state_reset(loaded.context, nullptr, nullptr, &loaded.error)
                 : ingot_synchronize(loaded.context, &loaded.error)) == INGOT_DEVICE_ERROR);
   CHECK_THAT(loaded.error.message, Contains("rank 0 has waited 1 s for the others"));
   CHECK(loaded.run(x, out) == INGOT_DEVICE_ERROR);
+  cuGraphDestroy(graph);
+}
+
+TEST_CASE_METHOD(Rank, "a rank captures no collective by itself, and replays all around it") {
+  Loaded loaded(library(), connect());
+  const long captures = mockCalls("cuStreamBeginCapture"), builds = mockCalls("cuGraphCreate"),
+             launches = mockCalls("cuLaunchKernelEx");
+  for (int call = 0; call < 5; ++call) {
+    Rows x(loaded.model, 4), out(loaded.model, 4);
+    std::ostringstream order;
+    order << "update .* " << x.data << " fault\ncopy 1024\ncollective 1024\nupdate .* " << out.data
+          << " fault\n";
+    for (int turn = 0; turn < 2; ++turn) {
+      REQUIRE(loaded.run(x, out) == INGOT_OK);
+      CHECK_THAT(mockTakeTrace(), Catch::Matches(order.str()));
+    }
+  }
+  CHECK(mockCalls("cuStreamBeginCapture") == captures);
+  CHECK(mockCalls("cuLaunchKernelEx") == launches);
+  // Two pieces for each of two sets of addresses. The rest are patched.
+  CHECK(mockCalls("cuGraphCreate") == builds + 4);
 }
 
 TEST_CASE_METHOD(Rank, "a rank never leaves a call out and goes on to the next") {
