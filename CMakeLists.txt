@@ -19,8 +19,8 @@ foreach(directory IN ITEMS
     lib/Archive lib/TensorFile lib/Analysis runtime
     lib/Target/CPU lib/Target/CUDA lib/Target/Shim lib/Link
     passes/External passes/Functionalize passes/Decompose passes/Control passes/Simplify
-    passes/Autodiff passes/Sharding passes/Quantize passes/Partition passes/Origins passes/Schedule
-    passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
+    passes/Autodiff passes/Sharding passes/Optimize passes/Quantize passes/Legalize passes/Partition
+    passes/Origins passes/Schedule passes/Plan passes lib/Driver tools/ingot tools/ingot-opt test)
   add_subdirectory(${directory})
 endforeach()
 

@@ -6,6 +6,8 @@
 #include "ingot/Passes/Decompose.h"
 #include "ingot/Passes/External.h"
 #include "ingot/Passes/Functionalize.h"
+#include "ingot/Passes/Legalize.h"
+#include "ingot/Passes/Optimize.h"
 #include "ingot/Passes/Origins.h"
 #include "ingot/Passes/Partition.h"
 #include "ingot/Passes/Plan.h"
@@ -20,13 +22,17 @@ using namespace mlir;
 
 namespace ingot {
 
+static void addPrecision(OpPassManager &passes, Precision precision) {
+  if (precision == Precision::BF16 || precision == Precision::F16)
+    passes.addPass(createLowerPrecision({/*bfloat=*/precision == Precision::BF16}));
+}
+
 static void addDifferentiation(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createPruneDetached());
   passes.addPass(createSimplify());
   if (options.numerics == Numerics::Fast)
     passes.addPass(createRefineAttention({/*differentiable=*/true}));
-  if (options.precision == Precision::BF16 || options.precision == Precision::F16)
-    passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
+  addPrecision(passes, options.precision);
   passes.addPass(createDifferentiate({llvm::to_vector(options.training->losses)}));
   passes.addPass(createSimplify());
 }
@@ -81,8 +87,7 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
     passes.addPass(createRefineAttention());
   if (options.quantize)
     passes.addPass(createQuantizeWeights({nameOf(*options.quantize).str()}));
-  if (options.precision == Precision::BF16 || options.precision == Precision::F16)
-    passes.addPass(createLowerPrecision({options.precision == Precision::BF16}));
+  addPrecision(passes, options.precision);
   if (rearrange) {
     passes.addPass(createNarrowRows());
     passes.addPass(createMergeProducts());
@@ -98,7 +103,8 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
     passes.addPass(createConcatInPlace());
   if (!options.functionalize)
     passes.addPass(createLowerStoresPass());
-  passes.addPass(createPartition({fuse}));
+  // A backward pass reads each activation and gradient several times.
+  passes.addPass(createPartition({fuse, /*siblings=*/fast && options.training}));
   passes.addPass(createHoistConstants());
   if (fuse && fast)
     passes.addPass(createFusePrologues());
@@ -128,7 +134,9 @@ void registerPasses() {
   registerAutodiffPasses();
   registerControlPasses();
   registerSimplifyPasses();
+  registerOptimizePasses();
   registerQuantizePasses();
+  registerLegalizePasses();
   registerPartitionPasses();
   registerOriginsPasses();
   registerSchedulePasses();

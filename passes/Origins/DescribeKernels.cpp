@@ -10,14 +10,13 @@
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace ingot::prim;
 using namespace ingot::provenance;
-using llvm::BitVector;
 
 namespace ingot {
 
@@ -26,12 +25,20 @@ namespace ingot {
 
 namespace {
 
-/// A fusion, or an operation that is launched as it is. Each set is of the graph's nodes.
+using Nodes = DenseSet<int64_t>;
+
+Indices inOrder(const Nodes &nodes) {
+  Indices sorted(nodes.begin(), nodes.end());
+  llvm::sort(sorted);
+  return sorted;
+}
+
+/// A fusion, or an operation that is launched as it is.
 struct Kernel {
   Operation *op;
-  BitVector carried; ///< On the locations of its operations
-  BitVector stored;  ///< On those of its results and assertions
-  BitVector origins;
+  Nodes carried; ///< On the locations of its operations
+  Nodes stored;  ///< On those of its results and assertions
+  Nodes origins;
   SmallVector<KernelNote::Producer> producers;
 };
 
@@ -60,23 +67,25 @@ std::string symbolFor(kernel::FusionOp fusion) {
 class Describer {
 public:
   /// A function that is `derived` from another, as a gradient is, computes none of its nodes whole.
-  Describer(func::FuncOp function, Graph source, bool derived)
-      : function(function), graph(std::move(source)), derived(derived), none(graph.nodes.size()),
-        live(none), folded(none), placed(none) {}
+  Describer(func::FuncOp function, const SymbolTable &symbols, Graph source, bool derived)
+      : function(function), symbols(symbols), graph(std::move(source)), derived(derived) {}
 
   void run() {
     findLive();
     addKernelsOf(function);
     // Of a node such as a convolution, only the part on weights is folded.
-    BitVector computed = none;
+    Nodes computed;
     for (const Kernel &kernel : kernels)
-      computed |= kernel.carried;
-    folded.reset(computed);
+      computed.insert_range(kernel.carried);
+    llvm::set_subtract(folded, computed);
     // A kernel that only rearranges an operand or the result of a node does not compute it.
     for (Kernel &kernel : kernels) {
-      BitVector elsewhere = computed, own = kernel.stored;
-      if (own.reset(elsewhere.reset(kernel.carried)).any())
-        kernel.stored = own;
+      Nodes own = kernel.stored;
+      for (const int64_t node : kernel.stored)
+        if (computed.contains(node) && !kernel.carried.contains(node))
+          own.erase(node);
+      if (!own.empty())
+        kernel.stored = std::move(own);
     }
 
     if (derived)
@@ -93,12 +102,12 @@ public:
 
 private:
   /// Adds to `set` the operators from `start` backwards that `enters` lets in.
-  void walkBack(ArrayRef<int64_t> start, BitVector &set, function_ref<bool(int64_t)> enters) const {
+  void walkBack(ArrayRef<int64_t> start, Nodes &set, function_ref<bool(int64_t)> enters) const {
     for (SmallVector<int64_t> pending(start); !pending.empty();) {
       const int64_t node = pending.pop_back_val();
-      if (set[node] || !graph.nodes[node].isOperator() || !enters(node))
+      if (set.contains(node) || !graph.nodes[node].isOperator() || !enters(node))
         continue;
-      set.set(node);
+      set.insert(node);
       llvm::append_range(pending, graph.nodes[node].operands);
     }
   }
@@ -117,10 +126,11 @@ private:
   }
 
   /// A dead node can share an operation with a live twin.
-  BitVector nodesAt(Location loc) const {
-    BitVector set = none;
+  Nodes nodesAt(Location loc) const {
+    Nodes set;
     for (const int64_t node : graph.find(loc))
-      set[node] = live[node] && !isSteered(node);
+      if (live.contains(node) && !isSteered(node))
+        set.insert(node);
     return set;
   }
 
@@ -133,37 +143,33 @@ private:
   void addKernelsOf(func::FuncOp code) {
     for (Operation &op : code.front()) {
       if (isa<ReadOp>(op))
-        folded |= nodesAt(op.getLoc());
+        folded.insert_range(nodesAt(op.getLoc()));
       if (isLaunched(&op))
         addKernel(&op);
-      SmallVector<FlatSymbolRefAttr, 2> callees;
-      if (auto branch = dyn_cast<IfOp>(op))
-        callees = {branch.getOnTrueAttr(), branch.getOnFalseAttr()};
-      else if (auto loop = dyn_cast<LoopOp>(op))
-        callees = {loop.getBodyAttr()};
-      for (FlatSymbolRefAttr callee : callees)
-        addKernelsOf(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(&op, callee));
+      for (FlatSymbolRefAttr callee : calleesOf(&op))
+        addKernelsOf(symbols.lookup<func::FuncOp>(callee.getAttr()));
     }
   }
 
   void addKernel(Operation *op) {
     auto fusion = dyn_cast<kernel::FusionOp>(op);
-    const BitVector own = fusion ? none : nodesAt(op->getLoc());
-    Kernel kernel{op, own, own, none};
+    const Nodes own = fusion ? Nodes() : nodesAt(op->getLoc());
+    Kernel kernel{op, own, own};
     // One constant serves the whole model, under the origin of whichever node made it first.
     if (fusion)
       for (Operation &inner : fusion.getBody().front().without_terminator()) {
         if (isa<ConstantOp>(inner))
           continue;
         // Reading a node's result through a view of the compiler's own is not computing it.
-        for (const int64_t node : graph.find(inner.getLoc()))
-          if (live[node] && !isSteered(node) && (isView(node) || !isa<ViewOp>(inner)))
-            kernel.carried.set(node);
+        const Nodes nodes = nodesAt(inner.getLoc());
+        for (const int64_t node : nodes)
+          if (isView(node) || !isa<ViewOp>(inner))
+            kernel.carried.insert(node);
         if (isa<AssertOp>(inner) || llvm::any_of(inner.getUsers(), llvm::IsaPred<kernel::YieldOp>))
-          kernel.stored |= nodesAt(inner.getLoc());
+          kernel.stored.insert_range(nodes);
       }
     // The condition of a branch is stored under the branch's origin.
-    if (kernel.stored.none())
+    if (kernel.stored.empty())
       kernel.stored = kernel.carried;
 
     for (OpOperand &input : op->getOpOperands()) {
@@ -201,11 +207,12 @@ private:
       copies.push_back(*exit);
       return;
     }
-    BitVector aliases = none;
+    Nodes aliases;
     walkBack(graph.nodes[*exit].operands, aliases, [&](int64_t node) {
-      if (isView(node) && !kernel->carried[node] && !kernel->stored[node])
+      if (isView(node) && !kernel->carried.contains(node) && !kernel->stored.contains(node))
         return true;
-      kernel->stored[node] = !isSteered(node);
+      if (!isSteered(node))
+        kernel->stored.insert(node);
       return false;
     });
   }
@@ -215,30 +222,34 @@ private:
   void findReadiness() {
     readyAt.assign(graph.nodes.size(), 0);
     for (int64_t id = std::ssize(kernels) - 1; id >= 0; --id)
-      for (const unsigned node : kernels[id].carried.set_bits())
+      for (const int64_t node : kernels[id].carried)
         readyAt[node] = isView(node) ? 0 : id;
     for (auto [node, ready] : llvm::zip(graph.nodes, readyAt))
       for (const int64_t operand : node.operands)
         ready = std::max(ready, readyAt[operand]);
   }
 
-  void grow(Kernel &kernel, const BitVector &from, const BitVector &inMemory) {
+  void grow(Kernel &kernel, const Nodes &from, const Nodes &inMemory) {
     const int64_t id = ids.lookup(kernel.op);
-    BitVector nearby = none;
-    for (const KernelNote::Producer &producer : kernel.producers)
-      nearby |= kernels[producer.id].carried;
-    walkBack(llvm::to_vector_of<int64_t>(from.set_bits()), kernel.origins, [&](int64_t node) {
-      const bool isGiven =
-          inMemory[node] || isSteered(node) || (!isView(node) && (folded[node] || nearby[node]));
-      return from[node] || kernel.carried[node] || (!isGiven && readyAt[node] <= id);
+    auto isNearby = [&](int64_t node) {
+      return llvm::any_of(kernel.producers, [&](const KernelNote::Producer &producer) {
+        return kernels[producer.id].carried.contains(node);
+      });
+    };
+    walkBack(inOrder(from), kernel.origins, [&](int64_t node) {
+      if (from.contains(node) || kernel.carried.contains(node))
+        return true;
+      const bool isGiven = inMemory.contains(node) || isSteered(node) ||
+                           (!isView(node) && (folded.contains(node) || isNearby(node)));
+      return !isGiven && readyAt[node] <= id;
     });
-    placed |= kernel.origins;
+    placed.insert_range(kernel.origins);
   }
 
   void keepCarried() {
     for (Kernel &kernel : kernels) {
-      kernel.origins = kernel.carried.any() ? kernel.carried : kernel.stored;
-      placed |= kernel.origins;
+      kernel.origins = kernel.carried.empty() ? kernel.stored : kernel.carried;
+      placed.insert_range(kernel.origins);
       if (auto fusion = dyn_cast<kernel::FusionOp>(kernel.op))
         fusion.setName((fusion.getName() + "_" + function.getSymName()).str());
     }
@@ -256,43 +267,43 @@ private:
         leaveBy(Graph::inputExit(argument.getArgNumber()), write.getValue());
     }
     findReadiness();
-    BitVector inMemory = none;
+    Nodes inMemory;
     for (Kernel &kernel : kernels) {
       grow(kernel, kernel.stored, inMemory);
-      inMemory |= kernel.stored;
+      inMemory.insert_range(kernel.stored);
     }
     for (const int64_t exit : copies) {
-      BitVector copied = none;
-      walkBack(graph.nodes[exit].operands, copied,
-               [&](int64_t node) { return !inMemory[node] && !folded[node] && !isSteered(node); });
-      graph.nodes[exit].copied = llvm::to_vector_of<int64_t, 4>(copied.set_bits());
-      placed |= copied;
+      Nodes copied;
+      walkBack(graph.nodes[exit].operands, copied, [&](int64_t node) {
+        return !inMemory.contains(node) && !folded.contains(node) && !isSteered(node);
+      });
+      graph.nodes[exit].copied = inOrder(copied);
+      placed.insert_range(copied);
     }
     // What no walk reached stays where its operations are.
-    inMemory.reset();
+    inMemory.clear();
     for (Kernel &kernel : kernels) {
-      BitVector strays = kernel.carried;
-      if (strays.reset(placed).any())
+      if (const Nodes strays = llvm::set_difference(kernel.carried, placed); !strays.empty())
         grow(kernel, strays, inMemory);
-      inMemory |= kernel.stored;
+      inMemory.insert_range(kernel.stored);
     }
     // A kernel that only fills a tensor for another to update works for that one's nodes.
     for (const Kernel &kernel : kernels)
       for (const KernelNote::Producer &producer : kernel.producers)
-        if (kernels[producer.id].origins.none())
+        if (kernels[producer.id].origins.empty())
           kernels[producer.id].origins = kernel.stored;
   }
 
   void decideFates() {
-    BitVector constant = none;
-    for (const unsigned node : live.set_bits())
-      if (folded[node] || graph.nodes[node].kind == Node::Check)
-        walkBack(node, constant, [&](int64_t operand) { return !placed[operand]; });
-    for (const unsigned node : live.set_bits())
-      graph.nodes[node].fate = isSteered(node)  ? Node::Steered
-                               : placed[node]   ? Node::InKernel
-                               : constant[node] ? Node::Folded
-                                                : Node::Alias;
+    Nodes constant;
+    for (const int64_t node : live)
+      if (folded.contains(node) || graph.nodes[node].kind == Node::Check)
+        walkBack(node, constant, [&](int64_t operand) { return !placed.contains(operand); });
+    for (const int64_t node : live)
+      graph.nodes[node].fate = isSteered(node)           ? Node::Steered
+                               : placed.contains(node)   ? Node::InKernel
+                               : constant.contains(node) ? Node::Folded
+                                                         : Node::Alias;
   }
 
   /// That of its main operation, or else of its last large result.
@@ -346,7 +357,7 @@ private:
   void annotate(const Kernel &kernel, int64_t id) const {
     KernelNote note{.id = id, .module = moduleOf(kernel.op), .producers = kernel.producers};
     SmallVector<Location> origins;
-    for (const unsigned node : kernel.origins.set_bits())
+    for (const int64_t node : inOrder(kernel.origins))
       origins.push_back(graph.nodes[node].origin);
     auto fusion = dyn_cast<kernel::FusionOp>(kernel.op);
     if (fusion)
@@ -363,10 +374,10 @@ private:
   }
 
   func::FuncOp function;
+  const SymbolTable &symbols;
   Graph graph;
   const bool derived;
-  const BitVector none;
-  BitVector live, folded, placed;
+  Nodes live, folded, placed;
   std::vector<Kernel> kernels; ///< In the order of launch
   DenseMap<Operation *, int64_t> ids;
   std::vector<int64_t> readyAt; ///< By node
@@ -375,6 +386,7 @@ private:
 
 struct DescribeKernels : impl::DescribeKernelsBase<DescribeKernels> {
   void runOnOperation() override {
+    const SymbolTable symbols(getOperation());
     Graph previous;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (!function.isPublic() || function.isExternal())
@@ -383,7 +395,7 @@ struct DescribeKernels : impl::DescribeKernelsBase<DescribeKernels> {
       const bool derived = own.nodes.empty() && !previous.nodes.empty();
       if (!derived)
         previous = std::move(own);
-      Describer(function, previous, derived).run();
+      Describer(function, symbols, previous, derived).run();
     }
   }
 };

@@ -1,7 +1,5 @@
 #include "Grouping.h"
 
-#include "Siblings.h"
-
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
@@ -23,10 +21,17 @@ Expr elementsOf(Operation *op) {
 
 constexpr StringRef kOrderedReason = "--no-functionalize keeps each write in its place";
 
+/// How many launches back an operation looks for a kernel to join, and how many small ones a scalar
+/// tries. Each try costs time in proportion to the distance.
+constexpr size_t kReach = 1024, kMostHosts = 16;
+/// This bounds a kernel's arguments, the depth to which scheduling recurses, and the time that LLVM
+/// and NVRTC take, which grows faster than a function's length.
+constexpr size_t kMostOperations = 1024;
+
 class Grouper {
 public:
-  Grouper(const Storage &storage, Target target, bool fuse)
-      : storage(storage), target(target), fuse(fuse) {}
+  Grouper(const Storage &storage, Target target, Fusing fusing)
+      : storage(storage), target(target), fusing(fusing) {}
 
   void add(Operation *op) {
     SetVector<Group *> producers;
@@ -46,19 +51,9 @@ public:
       home->members[op] = {};
     }
     refusals.clear();
-    for (Group *candidate : latestFirst)
-      if (!home && fuse && tryJoin(op, alone, *candidate, latestFirst))
-        home = candidate;
-    // A norm's gradient takes two sums of the same rows, and needs both.
-    if (!home && fuse && alone.kind == Kind::Reduction && isTraining(*op->getBlock()) &&
-        !order.empty() && order.back()->kind == Kind::Reduction &&
-        tryJoin(op, alone, *order.back(), latestFirst))
-      home = order.back().get();
-    // Scalar bookkeeping rides on any small kernel.
-    for (size_t place = order.size(); !home && fuse && elementsOf(op) == 1 && place-- > 0;)
-      if (Group *host = order[place].get();
-          isSmall(*host) && tryJoin(op, alone, *host, latestFirst))
-        home = host;
+    const bool fuse = fusing != Fusing::Nothing;
+    if (!home && fuse)
+      home = findHome(op, alone, latestFirst);
     if (!home) {
       alone.place = order.size();
       home = order.emplace_back(std::make_unique<Group>(std::move(alone))).get();
@@ -76,14 +71,47 @@ public:
       seal(kOrderedReason);
   }
 
-  std::vector<std::unique_ptr<Group>> order;
+  Groups order;
 
 private:
+  /// Makes `op` a member of the first group that takes it, if one does.
+  Group *findHome(Operation *op, const Group &alone, ArrayRef<Group *> producers) {
+    for (Group *candidate : producers)
+      if (tryJoin(op, alone, *candidate, producers))
+        return candidate;
+    // A norm's gradient takes two sums of the same rows, and needs both.
+    if (fusing == Fusing::Siblings && alone.kind == Kind::Reduction && !order.empty())
+      if (Group *last = order.back().get();
+          last->kind == Kind::Reduction && tryJoin(op, alone, *last, producers))
+        return last;
+    if (elementsOf(op) != 1)
+      return nullptr;
+    // Scalar bookkeeping rides on any small kernel.
+    size_t tries = 0;
+    for (size_t place = order.size();
+         place-- > 0 && order.size() - place <= kReach && tries < kMostHosts;) {
+      Group *host = order[place].get();
+      if (!isSmall(*host) || !isFoldedAlike(op, *host))
+        continue;
+      if (tryJoin(op, alone, *host, producers))
+        return host;
+      ++tries;
+    }
+    return nullptr;
+  }
+
+  bool isFoldedAlike(Operation *op, const Group &group) const {
+    return storage.isConstant(op) == storage.isConstant(group.members.front().first);
+  }
+
   /// These keep their order, which for collectives all ranks must agree on.
   void addOpaque(Operation *op, SetVector<Group *> producers) {
     if (lastOpaque)
       producers.insert(lastOpaque);
-    Group group{Kind::Pointwise, {0}, {}, false, std::move(producers), order.size()};
+    Group group{.kind = Kind::Pointwise,
+                .domain = {0},
+                .producers = std::move(producers),
+                .place = order.size()};
     group.members[op] = {};
     groupOf[op] = lastOpaque = order.emplace_back(std::make_unique<Group>(std::move(group))).get();
     if (isControl(op))
@@ -134,6 +162,7 @@ private:
                {sym::product(shape.drop_back()), shape.back()}};
     }
     group.members[op] = {0, group.domain.back()};
+    group.operations = storage.operationsOf(op);
     return group;
   }
 
@@ -280,7 +309,7 @@ private:
       return refuse(group, "an external call takes no epilogue");
     if (isa<AssertOp>(op))
       return refuse(group, "an assertion is checked by a kernel of its own");
-    if (storage.isConstant(op) != storage.isConstant(group.members.front().first))
+    if (!isFoldedAlike(op, group))
       return refuse(group, "only one of them depends on the inputs");
     std::optional<std::pair<Span, bool>> placement;
     bool fits = false;
@@ -304,6 +333,10 @@ private:
     }
     if (!fits)
       return refuse(group, describeMisfit(op, alone, group));
+    if (group.operations + alone.operations > kMostOperations)
+      return refuse(group, "that kernel has as many operations as one may");
+    if (order.size() - group.place > kReach)
+      return refuse(group, "too many kernels run between the two");
     if (!moveBefore(group, producers))
       return refuse(group, "it also needs a kernel that must run between the two");
     if (alone.kind == Kind::Reduction) {
@@ -311,6 +344,7 @@ private:
       group.domain = alone.domain;
     }
     group.members[op] = placement ? placement->first : Span();
+    group.operations += alone.operations;
     group.paired |= placement && placement->second;
     return true;
   }
@@ -341,7 +375,7 @@ private:
 
   const Storage &storage;
   Target target;
-  bool fuse;
+  Fusing fusing;
   StringRef sealReason;
   size_t sealed = 0; ///< The groups up to the last ordered write, which nothing more may join
   DenseMap<Operation *, Group *> groupOf;
@@ -351,15 +385,15 @@ private:
 
 } // namespace
 
-std::vector<std::unique_ptr<Group>> formGroups(Block &body, const Storage &storage, Target target,
-                                               bool fuse) {
-  Grouper grouper(storage, target, fuse);
+Groups formGroups(Block &body, const Storage &storage, Target target, Fusing fusing) {
+  Grouper grouper(storage, target, fusing);
   for (Operation &op : body)
     if (isa<AssertOp>(op) || isOpaque(&op) ||
         (op.getNumResults() == 1 && !isa<ReadOp, EmptyOp>(op) && storage.isStored(op.getResult(0))))
       grouper.add(&op);
-  if (fuse)
-    mergeSiblings(body, grouper.order, storage);
+  if (fusing == Fusing::Siblings &&
+      llvm::none_of(body, [](Operation &op) { return op.hasAttr(kOrderedAttribute); }))
+    mergeSiblings(grouper.order, storage);
   return std::move(grouper.order);
 }
 

@@ -24,6 +24,7 @@ struct Group {
   /// The operations with stored results, and assertions, in program order.
   llvm::MapVector<mlir::Operation *, Span> members;
   bool paired = false;
+  size_t operations = 0; ///< The members, and all that they recompute
 
   llvm::SetVector<Group *> producers;
   size_t place = 0; ///< In the order of launch
@@ -32,8 +33,12 @@ struct Group {
 };
 
 /// In an order in which they can run.
-std::vector<std::unique_ptr<Group>> formGroups(mlir::Block &body, const Storage &storage,
-                                               Target target, bool fuse);
+using Groups = std::vector<std::unique_ptr<Group>>;
+
+Groups formGroups(mlir::Block &body, const Storage &storage, Target target, Fusing fusing);
+
+/// Merges independent kernels that share an input or are tiny.
+void mergeSiblings(Groups &order, const Storage &storage);
 
 /// Such as "gemm_bias_gelu": the kind, then the operators that `body` computes.
 std::string nameKernel(kernel::Kind kind, mlir::Block &body);

@@ -14,7 +14,6 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_HOISTCONSTANTS
-#include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Passes/Partition.h.inc"
 
 namespace {
@@ -64,7 +63,8 @@ bool isHoistable(kernel::FusionOp fusion, bool mayGrow) {
 class Hoister {
 public:
   explicit Hoister(ModuleOp module)
-      : module(module), symbols(module), builder(module.getContext()) {
+      : module(module), symbols(module), builder(module.getContext()),
+        firstFunction(llvm::find_if(*module.getBody(), llvm::IsaPred<func::FuncOp>)) {
     builder.setInsertionPointToEnd(body.get());
   }
 
@@ -149,7 +149,7 @@ private:
       global =
           GlobalOp::create(detached, value.getLoc(), "folded" + std::to_string(results.size() - 1),
                            typeOf(value), 0, nullptr, false, nullptr);
-      symbols.insert(global, Block::iterator(*module.getOps<func::FuncOp>().begin()));
+      symbols.insert(global, firstFunction);
     }
     return global;
   }
@@ -168,6 +168,7 @@ private:
   SymbolTable symbols;
   std::unique_ptr<Block> body = std::make_unique<Block>();
   OpBuilder builder;
+  Block::iterator firstFunction; ///< New globals go before it
   llvm::MapVector<Operation *, Value> arguments;
   llvm::MapVector<Value, GlobalOp> results;
 };

@@ -21,6 +21,9 @@ namespace ingot {
 
 namespace {
 
+/// Of one value, that its kernel stores. Each is an argument of the kernel.
+constexpr int kMostCopies = 128;
+
 class Outliner {
 public:
   Outliner(Block &body, const Storage &storage)
@@ -125,7 +128,7 @@ private:
         continue;
       // Storing a value once for each place that it leaves by saves a copy.
       Value value = member->getResult(0);
-      int count = std::max<int>(needed.contains(value), exitCounts.lookup(value));
+      int count = std::clamp<int>(exitCounts.lookup(value), needed.contains(value), kMostCopies);
       if (isa<ScatterOp, ScanOp>(member) || isAttention(member))
         count = 1;
       for (int i = 0; i < count; ++i) {
@@ -181,10 +184,12 @@ struct Partition : impl::PartitionBase<Partition> {
 
   void runOnOperation() override {
     Target target = Target::of(getOperation());
+    const SymbolTable globals(getOperation());
+    const Fusing fusing = !fuse ? Fusing::Nothing : siblings ? Fusing::Siblings : Fusing::Producers;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       Block &body = function.front();
-      Storage storage(body, target, fuse);
-      Outliner(body, storage).run(formGroups(body, storage, target, fuse));
+      Storage storage(body, globals, target, fusing);
+      Outliner(body, storage).run(formGroups(body, storage, target, fusing));
     }
   }
 };

@@ -1,11 +1,7 @@
 // Merges kernels of which neither needs the other. A backward pass has many: it reads one gradient
 // for an input, a weight and a bias, and recomputes an activation beside its derivative.
 
-#include "Siblings.h"
-
-#include "ingot/Dialect/Prim/Effects.h"
-#include "ingot/Dialect/Prim/Numerics.h"
-#include "ingot/Passes/Autodiff.h"
+#include "Grouping.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -20,18 +16,18 @@ constexpr size_t kReach = 16;
 constexpr int64_t kFewBytes = 1 << 20;
 constexpr size_t kMostMembers = 12;
 
-int64_t bytesOf(Value value) {
-  return estimate(typeOf(value).getNumElements()) * byteSize(dtypeOf(value));
-}
-
 class SiblingMerger {
 public:
   SiblingMerger(Groups &order, const Storage &storage) : order(order), storage(storage) {}
 
   void run() {
-    for (size_t first = 0; first < order.size();)
-      if (!isMovable(*order[first]) || !sink(first))
-        ++first;
+    for (const auto &group : order)
+      for (Group *producer : group->producers)
+        consumers[producer].push_back(group.get());
+    for (size_t first = 0; first < order.size(); ++first)
+      if (isMovable(*order[first]) && sink(first))
+        merged.push_back(std::move(order[first]));
+    std::erase(order, nullptr);
     for (auto [place, group] : llvm::enumerate(order))
       group->place = place;
   }
@@ -88,6 +84,9 @@ private:
     DenseSet<Group *> waiting{&guest};
     for (size_t place = first + 1; place < std::min(order.size(), first + kReach); ++place) {
       Group &host = *order[place];
+      // What follows may use a size that this gives a value, which no operand shows.
+      if (isControl(host.members.front().first))
+        break;
       if (llvm::any_of(host.producers, [&](Group *group) { return waiting.contains(group); })) {
         waiting.insert(&host);
         continue;
@@ -97,15 +96,18 @@ private:
       for (Operation *member : guest.members.keys())
         host.members[member] = {0, host.domain.back()};
       host.producers.insert_range(guest.producers);
-      for (const auto &group : order)
-        if (group->producers.remove(&guest))
-          group->producers.insert(&host);
+      for (Group *producer : guest.producers)
+        consumers[producer].push_back(&host);
+      for (Group *consumer : consumers.lookup(&guest)) {
+        consumer->producers.remove(&guest);
+        consumer->producers.insert(&host);
+        consumers[&host].push_back(consumer);
+      }
       auto at = [&](size_t index) {
         return std::next(order.begin(), static_cast<ptrdiff_t>(index));
       };
       std::stable_partition(at(first + 1), at(place + 1),
                             [&](const auto &group) { return !waiting.contains(group.get()); });
-      order.erase(at(first));
       return true;
     }
     return false;
@@ -113,27 +115,12 @@ private:
 
   Groups &order;
   const Storage &storage;
+  DenseMap<Group *, SmallVector<Group *>> consumers;
+  Groups merged; ///< `consumers` may still point to them
 };
 
 } // namespace
 
-bool isTraining(Block &body) {
-  return body.getParentOp()->getParentOp()->hasAttr(autodiff::kSavedAttribute) &&
-         !followsEager(body.getParentOp());
-}
-
-bool readsNoMoreThanItsSize(Operation *op, const Storage &storage) {
-  int64_t bytes = 0, own = bytesOf(op->getResult(0));
-  for (const Read &read : storage.readsOf(op, std::nullopt))
-    bytes += bytesOf(read.tensor);
-  // The slack is for vectors that are broadcast along rows or columns.
-  return bytes <= own + own / 16;
-}
-
-void mergeSiblings(Block &body, Groups &order, const Storage &storage) {
-  if (isTraining(body) &&
-      llvm::none_of(body, [](Operation &op) { return op.hasAttr(kOrderedAttribute); }))
-    SiblingMerger(order, storage).run();
-}
+void mergeSiblings(Groups &order, const Storage &storage) { SiblingMerger(order, storage).run(); }
 
 } // namespace ingot::partition

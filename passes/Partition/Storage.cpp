@@ -1,7 +1,5 @@
 #include "Storage.h"
 
-#include "Siblings.h"
-
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Dialect/Prim/Numerics.h"
@@ -16,10 +14,6 @@ namespace {
 
 bool isInMemory(Value value) {
   return isa<BlockArgument>(value) || isa<ReadOp, EmptyOp>(value.getDefiningOp());
-}
-
-int64_t bytesOf(Value value) {
-  return estimate(typeOf(value).getNumElements()) * byteSize(dtypeOf(value));
 }
 
 bool isRecomputable(Operation *op) {
@@ -109,18 +103,16 @@ bool isReadableInPlace(Operation *op, Value operand, const StridedView &view, Ta
 
 } // namespace
 
-Storage::Storage(Block &body, Target target, bool fuse) {
-  auto module = body.getParentOp()->getParentOfType<ModuleOp>();
-  SymbolTable symbols(module);
+Storage::Storage(Block &body, const SymbolTable &globals, Target target, Fusing fusing) {
   for (Operation &op : body) {
     auto read = dyn_cast<ReadOp>(op);
-    bool isState = read && symbols.lookup<GlobalOp>(read.getGlobal()).getState();
+    bool isState = read && globals.lookup<GlobalOp>(read.getGlobal()).getState();
     if (!isState && isFoldable(&op) &&
         llvm::all_of(op.getOperands(), [&](Value v) { return isConstant(v.getDefiningOp()); }))
       constants.insert(&op);
     requireOperands(&op, target);
   }
-  chooseByCost(body, fuse);
+  chooseByCost(body, fusing);
 
   // An update in place may not read what it overwrites.
   for (auto scatter : body.getOps<ScatterOp>()) {
@@ -165,7 +157,16 @@ void Storage::requireOperands(Operation *op, Target target) {
   }
 }
 
-void Storage::chooseByCost(Block &body, bool fuse) {
+bool Storage::readsNoMoreThanItsSize(Operation *op) const {
+  int64_t bytes = 0, own = bytesOf(op->getResult(0));
+  for (const Read &read : readsOf(op, std::nullopt))
+    bytes += bytesOf(read.tensor);
+  // The slack is for vectors that are broadcast along rows or columns.
+  return bytes <= own + own / 16;
+}
+
+void Storage::chooseByCost(Block &body, Fusing fusing) {
+  const bool fuse = fusing != Fusing::Nothing;
   DenseMap<Operation *, Demand> demands;
   for (Operation &op : llvm::reverse(body)) {
     Demand total;
@@ -203,8 +204,8 @@ void Storage::chooseByCost(Block &body, bool fuse) {
     // Masks and scalar bookkeeping cost less to redo than to load.
     bool isFree =
         cost.instructions <= 12 && cost.bytesRead <= std::max<int64_t>(bytesOf(value) / 4, 64);
-    isFree |= isTraining(body) && !demand.repeated && !cost.readsProduct && !isConstant(&op) &&
-              cost.instructions <= 100 && readsNoMoreThanItsSize(&op, *this);
+    isFree |= fusing == Fusing::Siblings && !demand.repeated && !cost.readsProduct &&
+              !isConstant(&op) && cost.instructions <= 100 && readsNoMoreThanItsSize(&op);
     bool shared = demand.users > 1 || (demand.repeated && cost.instructions > 1);
     bool foldable = isConstant(&op) && demand.atRunTime;
     // Should the rest fail to join the epilogue, the narrow type goes through memory.
@@ -227,6 +228,16 @@ SmallVector<Read> Storage::readsOf(Operation *op, std::optional<sym::Expr> posit
     forEachDirectRead(next.tensor.getDefiningOp(), next.position, visit);
   }
   return reads;
+}
+
+size_t Storage::operationsOf(Operation *op) const {
+  SetVector<Operation *> ops;
+  ops.insert(op);
+  for (size_t i = 0; i < ops.size(); ++i)
+    for (Value operand : ops[i]->getOperands())
+      if (!isStored(operand))
+        ops.insert(operand.getDefiningOp());
+  return ops.size();
 }
 
 } // namespace ingot::partition

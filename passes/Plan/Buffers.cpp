@@ -8,7 +8,7 @@ using ingot::prim::lookThroughReshapes;
 
 namespace ingot {
 
-BufferAssignment::BufferAssignment(Block &body) : body(body) {
+BufferAssignment::BufferAssignment(Block &body) {
   constexpr size_t kAtExit = std::numeric_limits<size_t>::max();
   for (auto [time, op] : llvm::enumerate(body)) {
     if (auto write = dyn_cast<prim::WriteOp>(op)) {
@@ -37,13 +37,13 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
 
   // The caller's memory and the state are updated in place only on the way to their final value.
   for (auto write : body.getOps<prim::WriteOp>()) {
-    SmallVector<Value> chain{write.getTarget()};
-    while (Value next = successor.lookup(chain.back()))
-      chain.push_back(next);
+    const SmallVector<Value> chain = chainFrom(write.getTarget());
     if (chain.back() == lookThroughReshapes(write.getValue()))
       for (Value link : chain)
         homes[link] = write.getTarget();
   }
+  for (auto [index, result] : llvm::enumerate(body.getTerminator()->getOperands()))
+    returnedAs.try_emplace(lookThroughReshapes(result), index);
   for (auto [time, op] : llvm::enumerate(body))
     if (isa<kernel::CallOp, prim::EmptyOp>(op) || prim::isOpaque(&op))
       for (Value result : op.getResults())
@@ -51,18 +51,20 @@ BufferAssignment::BufferAssignment(Block &body) : body(body) {
           place(result, time);
 }
 
-void BufferAssignment::place(Value first, size_t definedAt) {
+SmallVector<Value> BufferAssignment::chainFrom(Value first) const {
   SmallVector<Value> chain{first};
   while (Value next = successor.lookup(chain.back()))
     chain.push_back(next);
+  return chain;
+}
 
+void BufferAssignment::place(Value first, size_t definedAt) {
+  const SmallVector<Value> chain = chainFrom(first);
   Value home = first, target = writtenTo.lookup(chain.back());
   if (target && (!lastUse.contains(target) || lastUse[target] < definedAt))
     home = target;
-  else
-    for (auto [index, result] : llvm::enumerate(body.getTerminator()->getOperands()))
-      if (lookThroughReshapes(result) == chain.back())
-        outputs.try_emplace(home, index);
+  else if (auto output = returnedAs.find(chain.back()); output != returnedAs.end())
+    outputs[home] = output->second;
   for (Value link : chain)
     homes[link] = home;
 }

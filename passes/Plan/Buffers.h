@@ -18,13 +18,15 @@ public:
   std::optional<unsigned> outputFor(mlir::Value home) const;
 
 private:
+  /// `first`, and the tensors that may update it in place, one after another.
+  llvm::SmallVector<mlir::Value> chainFrom(mlir::Value first) const;
   void place(mlir::Value first, size_t definedAt);
 
-  mlir::Block &body;
   llvm::DenseMap<mlir::Value, size_t> lastUse;
   /// The result of the kernel that may update a tensor in place.
   llvm::DenseMap<mlir::Value, mlir::Value> successor;
   llvm::DenseMap<mlir::Value, mlir::Value> writtenTo;
+  llvm::DenseMap<mlir::Value, unsigned> returnedAs; ///< The first output that it is
   llvm::DenseMap<mlir::Value, mlir::Value> homes;
   llvm::DenseMap<mlir::Value, unsigned> outputs;
 };

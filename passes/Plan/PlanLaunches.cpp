@@ -34,7 +34,8 @@ class FunctionPlanner {
 public:
   FunctionPlanner(func::FuncOp function, Entry &entry)
       : function(function), entry(entry), assignment(function.front()),
-        target(Target::of(function)), b(entry.builder), steering(function, entry.flow, b) {}
+        target(Target::of(function)), b(entry.builder),
+        steering(function, entry.symbols, entry.flow, b) {}
 
   void planEntry() {
     auto op = plan::EntryOp::create(b, function.getSymName(), steering.takeGuards(),

@@ -41,18 +41,35 @@ void findRoots(Expr condition, Expr symbol, llvm::SetVector<Expr> &roots) {
 
 } // namespace
 
-Steering::Steering(Operation *function, EntryFlow &flow, ImplicitLocOpBuilder &builder)
+Steering::Steering(Operation *function, const SymbolTable &symbols, EntryFlow &flow,
+                   ImplicitLocOpBuilder &builder)
     : flow(flow), b(builder) {
   if (auto listed = function->getAttrOfType<ArrayAttr>("ingot.guards"))
     llvm::append_range(guards, listed.getAsRange<DictionaryAttr>());
   for (Operation &op : function->getRegion(0).front()) {
     if (auto size = dyn_cast<prim::SizeOp>(op)) {
-      undecided.insert(size.getSymbol());
+      undecided.try_emplace(size.getSymbol());
     } else if (auto branch = dyn_cast<prim::IfOp>(op)) {
-      auto callee = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(&op, branch.getOnTrueAttr());
-      undecided.insert_range(openSizes(branch, callee.getResultTypes()).keys());
+      auto callee = symbols.lookup<func::FuncOp>(branch.getOnTrue());
+      for (const auto &open : openSizes(branch, callee.getResultTypes()))
+        undecided.try_emplace(open.first);
     }
   }
+  for (auto [index, guard] : llvm::enumerate(guards)) {
+    if (!isUndecided(conditionOf(guard)))
+      ready.push_back(index);
+    for (const sym::Atom *leaf : conditionOf(guard).leaves())
+      if (auto waiting = undecided.find(leaf->self); waiting != undecided.end())
+        waiting->second.push_back(index);
+  }
+}
+
+void Steering::decide(Expr symbol, std::optional<Expr> bound) {
+  flow.sizes.define(symbol, bound);
+  const SmallVector<size_t> waiting = undecided.lookup(symbol);
+  undecided.erase(symbol);
+  llvm::copy_if(waiting, std::back_inserter(ready),
+                [&](size_t index) { return !isUndecided(conditionOf(guards[index])); });
 }
 
 bool Steering::isUndecided(Expr size) const {
@@ -64,35 +81,41 @@ bool Steering::isUndecided(prim::TensorType type) const {
 }
 
 ArrayAttr Steering::takeGuards() {
-  SmallVector<Attribute> ready;
-  llvm::erase_if(guards, [&](DictionaryAttr guard) {
-    if (isUndecided(conditionOf(guard)))
-      return false;
-    ready.push_back(guard);
-    return true;
-  });
-  return ready.empty() ? nullptr : b.getArrayAttr(ready);
+  llvm::sort(ready);
+  const auto taken = llvm::map_to_vector(std::exchange(ready, {}),
+                                         [&](size_t index) -> Attribute { return guards[index]; });
+  return taken.empty() ? nullptr : b.getArrayAttr(taken);
 }
 
 void Steering::checkGuards() {
-  if (ArrayAttr ready = takeGuards())
-    for (auto guard : ready.getAsRange<DictionaryAttr>())
+  if (ArrayAttr taken = takeGuards())
+    for (auto guard : taken.getAsRange<DictionaryAttr>())
       plan::CheckOp::create(b, conditionOf(guard), guard.getAs<StringAttr>("text").getValue());
+}
+
+/// A symbol that has no value yet is bounded by its range alone.
+std::optional<Expr> Steering::upperBound(Expr size) const {
+  plan::DataSizes sizes;
+  for (const sym::Atom *leaf : size.leaves()) {
+    if (undecided.contains(leaf->self))
+      sizes.define(leaf->self, std::nullopt);
+    else if (const auto *known = flow.sizes.all().find(leaf->self); known != flow.sizes.all().end())
+      sizes.define(leaf->self, known->second.bound);
+  }
+  return sizes.upperBound(size);
 }
 
 /// A guard bounds the symbol if it is false for every value past some root of its own.
 std::optional<Expr> Steering::boundFromGuards(Expr symbol) const {
-  plan::DataSizes sizes = flow.sizes;
-  for (Expr later : undecided)
-    sizes.define(later, std::nullopt);
   const Expr beyond = Expr::symbol("beyond") + 1;
-  for (DictionaryAttr guard : guards) {
+  for (const size_t index : undecided.lookup(symbol)) {
+    const DictionaryAttr guard = guards[index];
     llvm::SetVector<Expr> roots;
     findRoots(conditionOf(guard), symbol, roots);
     for (Expr root : roots)
       for (Expr last : {root - 1, root})
         if (conditionOf(guard).substitute(symbol, last + beyond).range().max <= 0)
-          if (std::optional<Expr> bound = sizes.upperBound(last))
+          if (std::optional<Expr> bound = upperBound(last))
             return bound;
   }
   return std::nullopt;
@@ -105,8 +128,7 @@ void Steering::fetch(prim::SizeOp size, Value buffer) {
     bound = sym::min(*asserted, bound.value_or(*asserted));
   plan::FetchOp::create(b, buffer, size.getSymbol(),
                         bound ? b.getAttr<prim::ExprAttr>(*bound) : nullptr);
-  flow.sizes.define(size.getSymbol(), bound);
-  undecided.erase(size.getSymbol());
+  decide(size.getSymbol(), bound);
   checkGuards();
 }
 
@@ -114,8 +136,7 @@ void Steering::assign(prim::IfOp branch, TypeRange types) {
   for (auto [symbol, value] : openSizes(branch, types)) {
     const std::optional<Expr> bound = flow.sizes.upperBound(value);
     plan::AssignOp::create(b, symbol, value, bound ? b.getAttr<prim::ExprAttr>(*bound) : nullptr);
-    flow.sizes.define(symbol, bound);
-    undecided.erase(symbol);
+    decide(symbol, bound);
   }
 }
 

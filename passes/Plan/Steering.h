@@ -17,7 +17,8 @@ struct EntryFlow {
 /// Follows one function. Each of its guards is checked as soon as all its symbols have values.
 class Steering {
 public:
-  Steering(mlir::Operation *function, EntryFlow &flow, mlir::ImplicitLocOpBuilder &builder);
+  Steering(mlir::Operation *function, const mlir::SymbolTable &symbols, EntryFlow &flow,
+           mlir::ImplicitLocOpBuilder &builder);
 
   /// Whether a size of `type` gets its value later in this function.
   bool isUndecided(prim::TensorType type) const;
@@ -36,13 +37,17 @@ public:
 
 private:
   bool isUndecided(sym::Expr size) const;
+  void decide(sym::Expr symbol, std::optional<sym::Expr> bound);
+  std::optional<sym::Expr> upperBound(sym::Expr size) const;
   std::optional<sym::Expr> boundFromGuards(sym::Expr symbol) const;
   void jump(uint64_t label, prim::ExprAttr holds = {}, mlir::Value word = {});
 
   EntryFlow &flow;
   mlir::ImplicitLocOpBuilder &b;
   llvm::SmallVector<mlir::DictionaryAttr> guards;
-  llvm::DenseSet<sym::Expr> undecided;
+  /// The symbols that have no value yet, each with the guards that wait for it.
+  llvm::DenseMap<sym::Expr, llvm::SmallVector<size_t>> undecided;
+  llvm::SmallVector<size_t> ready; ///< The guards that wait for nothing, and are not yet checked
 };
 
 } // namespace ingot

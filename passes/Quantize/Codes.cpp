@@ -1,6 +1,6 @@
 #include "Codes.h"
 
-#include "../Simplify/Sweep.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace ingot::prim;
 

@@ -1,6 +1,6 @@
 #include "Layout.h"
 
-#include "../Simplify/Sweep.h"
+#include "ingot/Passes/Sweep.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

@@ -1,8 +1,8 @@
-#include "../Simplify/Sweep.h"
 #include "Layout.h"
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Passes/Quantize.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -35,12 +35,12 @@ Tensor originalOf(Tensor rows) {
 }
 
 /// Whether no input or state is behind `tensor`. Packing anything else would be done on each run.
-bool isConstant(Value tensor) {
+bool isConstant(Value tensor, const SymbolTable &globals) {
   SetVector<Value> found;
   found.insert(tensor);
   for (size_t i = 0; i < found.size(); ++i) {
     Operation *op = found[i].getDefiningOp();
-    if (!op || !isFoldable(op) || (isa<ReadOp>(op) && !isWeight(found[i])))
+    if (!op || !isFoldable(op) || (isa<ReadOp>(op) && !isWeight(found[i], globals)))
       return false;
     found.insert_range(op->getOperands());
   }
@@ -49,10 +49,10 @@ bool isConstant(Value tensor) {
 
 /// A product of bytes as products of floats, which are much faster. bf16 holds every byte, and f32
 /// every sum of up to 1024 of their products.
-Tensor multiplyAsFloats(MatmulOp product, Tensor result) {
+Tensor multiplyAsFloats(MatmulOp product, Tensor result, const SymbolTable &globals) {
   constexpr int64_t kMostTerms = 1024;
   Tensor lhs = result.wrap(product.getLhs()), rhs = result.wrap(product.getRhs());
-  if (rhs.rank() != 2 || !isConstant(rhs.value()))
+  if (rhs.rank() != 2 || !isConstant(rhs.value(), globals))
     return {};
   const int64_t length = rhs.size(1).offset();
   int64_t parts = llvm::divideCeilSigned(length, kMostTerms);
@@ -66,10 +66,10 @@ Tensor multiplyAsFloats(MatmulOp product, Tensor result) {
   return reduce(Combiner::Sum, matmul(split(lhs), split(rhs)).to(DType::I32).to(DType::I64), {0});
 }
 
-Tensor packProduct(Operation *product, Tensor result, Target target) {
+Tensor packProduct(Operation *product, Tensor result, Target target, const SymbolTable &globals) {
   Tensor rows = result.wrap(product->getOperand(1));
   std::optional<Quantization> quantization = quantizationOf(rows.value());
-  if (!quantization || !isConstant(rows.value()))
+  if (!quantization || !isConstant(rows.value(), globals))
     return {};
   ImplicitLocOpBuilder &builder = result.getBuilder();
   Tensor words = Layout(rows.type(), *quantization, target).pack(originalOf(rows));
@@ -112,13 +112,15 @@ Tensor dequantize(Tensor result) {
 struct PackWeights : impl::PackWeightsBase<PackWeights> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
+    const SymbolTable globals(getOperation());
     sweep(getOperation(), [&](Tensor result) {
       Operation *op = result.value().getDefiningOp();
       if (auto lookUp = dyn_cast<GatherOp>(op))
         return packLookUp(lookUp, result, target);
       if (auto product = dyn_cast<MatmulOp>(op); product && dtypeOf(product.getRhs()) == DType::I8)
-        return multiplyAsFloats(product, result);
-      return isa<MatmulOp, GroupedMatmulOp>(op) ? packProduct(op, result, target) : Tensor();
+        return multiplyAsFloats(product, result, globals);
+      return isa<MatmulOp, GroupedMatmulOp>(op) ? packProduct(op, result, target, globals)
+                                                : Tensor();
     });
     sweep(getOperation(), dequantize);
   }

@@ -1,8 +1,8 @@
-#include "../Simplify/Sweep.h"
 #include "Codes.h"
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Passes/Quantize.h"
+#include "ingot/Passes/Sweep.h"
 #include "ingot/Support/Report.h"
 
 using namespace mlir;
@@ -24,14 +24,14 @@ struct WeightAxis {
 };
 
 /// The weight behind a right operand, and its axis that the product sums over from end to end.
-std::optional<WeightAxis> findSummedAxis(Value operand) {
+std::optional<WeightAxis> findSummedAxis(Value operand, const SymbolTable &globals) {
   Element element = lookThroughViews(genericElement(operand));
   // Autocast narrows a weight where it is used.
   if (auto cast = element.tensor.getDefiningOp<CastOp>();
       cast && isHalf(dtypeOf(cast)) && dtypeOf(cast.getSource()) == DType::F32)
     element = lookThroughViews({cast.getSource(), element.position});
   auto read = element.tensor.getDefiningOp<ReadOp>();
-  if (!read || !isWeight(read) || computeType(dtypeOf(read)) != DType::F32)
+  if (!read || !isWeight(read, globals) || computeType(dtypeOf(read)) != DType::F32)
     return std::nullopt;
 
   Sizes shape = shapeOf(read);
@@ -72,11 +72,12 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
       module.emitError("expected int8, int4 or fp8, got ") << encoding;
       return signalPassFailure();
     }
+    const SymbolTable globals(module);
     // Where products disagree about a weight's axis, the first decides.
     DenseMap<Attribute, int64_t> axes;
     module.walk([&](Operation *op) {
       if (isa<MatmulOp, GroupedMatmulOp>(op))
-        if (std::optional<WeightAxis> found = findSummedAxis(op->getOperand(1)))
+        if (std::optional<WeightAxis> found = findSummedAxis(op->getOperand(1), globals))
           axes.try_emplace(found->read.getGlobalAttr(), found->axis);
     });
     if (axes.empty())

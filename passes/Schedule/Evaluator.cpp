@@ -1,12 +1,11 @@
 #include "Evaluator.h"
 
 #include "Philox.h"
-#include "ingot/Dialect/Kernel/Updates.h"
 
+#include "ingot/Dialect/Kernel/Updates.h"
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Dialect/Prim/Random.h"
-
 #include "ingot/Support/Origin.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -25,13 +24,20 @@ bool isDiscontinuous(Fn fn) {
 
 /// Whether the operator that `op` is part of rounds its result to 16 bits.
 bool endsInHalf(Operation *op) {
-  if (isHalf(dtypeOf(op->getResult(0))))
-    return true;
-  return llvm::all_of(op->getUsers(), [&](Operation *user) {
-    auto map = dyn_cast<MapOp>(user);
-    return (isa<CastOp>(user) || (map && !isDiscontinuous(map.getFn()))) &&
-           user->getLoc() == op->getLoc() && endsInHalf(user);
-  });
+  SetVector<Operation *> steps;
+  steps.insert(op);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (isHalf(dtypeOf(steps[i]->getResult(0))))
+      continue;
+    for (Operation *user : steps[i]->getUsers()) {
+      auto map = dyn_cast<MapOp>(user);
+      if (user->getLoc() != op->getLoc() ||
+          (map ? isDiscontinuous(map.getFn()) : !isa<CastOp>(user)))
+        return false;
+      steps.insert(user);
+    }
+  }
+  return true;
 }
 
 /// Whether a cast between f32 and 16 bits is only how an operator computes, and not an operator

@@ -1,8 +1,7 @@
 // Local identities. Each holds for every input, NaN and signed zero included.
 
-#include "Sweep.h"
+#include "Fold.h"
 
-#include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Number.h"
 #include "ingot/Support/Origin.h"
 
@@ -16,6 +15,13 @@ namespace {
 /// Expressions assume that nothing overflows, so tensor arithmetic joins them only while small.
 bool isModest(sym::Expr e) {
   auto small = [](int64_t value) { return value > -(1LL << 31) && value < (1LL << 31); };
+  auto isBounded = [](sym::Range range) {
+    return range.min > -sym::kUnbounded && range.max < sym::kUnbounded;
+  };
+  // A minimum or a maximum can hide a large value behind a small coefficient.
+  if (!isBounded(e.range()) &&
+      llvm::all_of(e.leaves(), [&](const sym::Atom *leaf) { return isBounded(leaf->range); }))
+    return false;
   return small(e.offset()) && llvm::all_of(e.terms(), [&](const sym::Term &term) {
            return small(term.coefficient) && term.factors.size() <= 2;
          });
@@ -35,14 +41,14 @@ void inherit(Tensor result, Value absorbed) {
   builder.setLoc(mergeOrigins(absorbed.getLoc(), builder.getLoc()));
 }
 
-Tensor viewOf(Tensor result, Value source, Sizes map) {
+Tensor viewThrough(Tensor result, Value source, Sizes map) {
   return result.wrap(source).view(result.shape(), [&](Sizes) { return sym::Shape(map); });
 }
 
-Tensor foldRead(ReadOp read, Tensor result) {
+Tensor foldRead(ReadOp read, Tensor result, const SymbolTable &globals) {
   if (result.numel() != 1)
     return {};
-  auto global = SymbolTable::lookupNearestSymbolFrom<GlobalOp>(read, read.getGlobalAttr());
+  auto global = globals.lookup<GlobalOp>(read.getGlobal());
   auto number = global->getAttrOfType<FloatAttr>(kNumberAttribute);
   return number && !global.getState() ? filled(result, number.getValueAsDouble()) : Tensor();
 }
@@ -59,7 +65,7 @@ Tensor foldView(ViewOp view, Tensor result) {
   }
   if (auto inner = source.getDefiningOp<ViewOp>()) {
     inherit(result, source);
-    return viewOf(result, inner.getSource(), applyMap(inner.getMap(), view.getMap()));
+    return viewThrough(result, inner.getSource(), applyMap(inner.getMap(), view.getMap()));
   }
   if (auto concat = source.getDefiningOp<ConcatOp>()) {
     sym::Shape map(view.getMap());
@@ -67,7 +73,7 @@ Tensor foldView(ViewOp view, Tensor result) {
     for (Value part : concat.getInputs()) {
       if (isWithin(index, shapeOf(part)[concat.getAxis()]) == 1) {
         inherit(result, source);
-        return viewOf(result, part, map);
+        return viewThrough(result, part, map);
       }
       index = index - shapeOf(part)[concat.getAxis()];
     }
@@ -170,7 +176,7 @@ Tensor foldPad(PadOp pad, Tensor result) {
   for (auto [index, size] : llvm::zip(pad.getMap(), shapeOf(pad.getSource())))
     inside = inside * (size == 0 ? 0 : isWithin(index, size));
   if (inside == 1)
-    return viewOf(result, pad.getSource(), pad.getMap());
+    return viewThrough(result, pad.getSource(), pad.getMap());
   return inside == 0 ? result.wrap(pad.getFill()) : Tensor();
 }
 
@@ -214,7 +220,7 @@ Tensor foldConcat(ConcatOp op, Tensor result) {
     Element element = lookThroughViews(genericElement(part));
     return element.tensor == base ? std::optional(element.position) : std::nullopt;
   });
-  return position ? viewOf(result, base, sym::delinearize(*position, shapeOf(base))) : Tensor();
+  return position ? viewOf(result.getBuilder(), result.shape(), {base, *position}) : Tensor();
 }
 
 /// Moves into `map` the indices that are expressions known to be in range. Says if there were any.
@@ -239,7 +245,7 @@ Tensor foldGather(GatherOp op, Tensor result) {
   auto indices = llvm::map_to_vector(op.getIndices(), [&](Value v) { return result.wrap(v); });
   bool changed = absorbIndices(source, map, axes, indices);
   if (axes.empty())
-    return viewOf(result, source.value(), map);
+    return viewThrough(result, source.value(), map);
   return changed ? gather(
                        source, result.shape(), [&](Sizes) { return map; }, axes, indices)
                  : Tensor();
@@ -277,30 +283,12 @@ Tensor foldMatmul(MatmulOp op, Tensor result) {
 
 } // namespace
 
-std::optional<sym::Expr> asExpr(Value tensor) {
-  if (auto iota = tensor.getDefiningOp<IotaOp>())
-    return iota.getValue();
-  auto constant = tensor.getDefiningOp<ConstantOp>();
-  if (!constant || dtypeOf(tensor) != DType::I64)
-    return std::nullopt;
-  return cast<IntegerAttr>(constant.getValue()).getInt();
-}
-
-std::optional<double> asNumber(Value tensor) {
-  auto constant = tensor.getDefiningOp<ConstantOp>();
-  if (!constant)
-    return std::nullopt;
-  if (auto real = dyn_cast<FloatAttr>(constant.getValue()))
-    return real.getValueAsDouble();
-  return static_cast<double>(cast<IntegerAttr>(constant.getValue()).getInt());
-}
-
-Tensor fold(Tensor result) {
+Tensor fold(Tensor result, const SymbolTable &globals) {
   Operation *op = result.value().getDefiningOp();
   if (result.numel() == 0 && !isa<ConstantOp, EmptyOp, ReadOp>(op))
     return filled(result, 0);
   return TypeSwitch<Operation *, Tensor>(op)
-      .Case([&](ReadOp read) { return foldRead(read, result); })
+      .Case([&](ReadOp read) { return foldRead(read, result, globals); })
       .Case([&](ViewOp view) { return foldView(view, result); })
       .Case([&](MapOp map) { return foldMap(map, result); })
       .Case([&](CastOp cast) { return foldCast(cast, result); })

@@ -1,6 +1,7 @@
-#include "Sweep.h"
+#include "ingot/Passes/Sweep.h"
 
-#include "ingot/Dialect/Prim/Access.h"
+#include "Fold.h"
+
 #include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Dialect/Prim/Effects.h"
 #include "ingot/Passes/Simplify.h"
@@ -37,7 +38,17 @@ bool alwaysHolds(Operation *op) {
   return check && prim::asNumber(check.getCondition()) == 1;
 }
 
-void sweepBlock(Block &block, prim::Rule rule) {
+/// Every layer may repeat an operation, and every layer's kernels then recompute it, so its origins
+/// must not grow with the model. `describe-kernels` finds those that are left out.
+void addOrigins(Operation *twin, Operation *repeat) {
+  constexpr size_t kMostOrigins = 256;
+  auto fused = dyn_cast<FusedLoc>(twin->getLoc());
+  // A constant is nobody's work.
+  if (!isa<prim::ConstantOp>(twin) && (!fused || fused.getLocations().size() < kMostOrigins))
+    twin->setLoc(mergeOrigins(twin->getLoc(), repeat->getLoc()));
+}
+
+void sweepBlock(Block &block, const SymbolTable &globals, prim::Rule rule) {
   // Where repeats are kept, only the parts of one operator are merged, and what costs nothing.
   bool keepRepeats =
       block.getParentOp()->getParentOfType<ModuleOp>()->hasAttr(prim::kKeepRepeatsAttribute);
@@ -48,14 +59,12 @@ void sweepBlock(Block &block, prim::Rule rule) {
     if (op->getNumResults() == 1 && !prim::isControl(op)) {
       ImplicitLocOpBuilder builder(op->getLoc(), op);
       prim::Tensor result(builder, op->getResult(0));
-      replacement = prim::fold(result).value();
+      replacement = prim::fold(result, globals).value();
       bool isFree = isa<prim::ConstantOp, prim::IotaOp, prim::ReadOp, prim::ViewOp>(op);
       auto &seen = scopes[keepRepeats && !isFree ? LocationAttr(op->getLoc()) : Attribute()];
       if (auto twin = seen.find(op);
           !replacement && twin != seen.end() && !isa<prim::EmptyOp, prim::StoreOp>(op)) {
-        // A constant is nobody's work, and would gather the origins of the whole model.
-        if (!isa<prim::ConstantOp>(op))
-          (*twin)->setLoc(mergeOrigins((*twin)->getLoc(), op->getLoc()));
+        addOrigins(*twin, op);
         replacement = (*twin)->getResult(0);
       }
       if (!replacement && rule)
@@ -94,25 +103,24 @@ struct Simplify : impl::SimplifyBase<Simplify> {
 
 } // namespace
 
-bool prim::isWeight(Value tensor) {
-  constexpr size_t kMostOperations = 32;
-  SetVector<Operation *> ops;
-  ops.insert(tensor.getDefiningOp());
-  for (size_t i = 0; i < ops.size(); ++i) {
-    if (!ops[i] || !isFoldable(ops[i]) || i == kMostOperations)
-      return false;
-    if (auto read = dyn_cast<ReadOp>(ops[i]))
-      if (SymbolTable::lookupNearestSymbolFrom<GlobalOp>(read, read.getGlobalAttr()).getState())
-        return false;
-    for (Value operand : ops[i]->getOperands())
-      ops.insert(operand.getDefiningOp());
-  }
-  return true;
+void prim::sweep(ModuleOp module, Rule rule) {
+  const SymbolTable globals(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    sweepBlock(function.front(), globals, rule);
 }
 
-void prim::sweep(ModuleOp module, Rule rule) {
-  for (auto function : module.getOps<func::FuncOp>())
-    sweepBlock(function.front(), rule);
+prim::Tensor prim::withOperands(Tensor result, ValueRange operands, TensorType type) {
+  Operation *copy = result.getBuilder().clone(*result.value().getDefiningOp());
+  copy->setOperands(operands);
+  if (type)
+    copy->getResult(0).setType(type);
+  return result.wrap(copy->getResult(0));
+}
+
+prim::Tensor prim::viewOf(ImplicitLocOpBuilder &builder, Sizes shape, Element element) {
+  return Tensor(builder, element.tensor).view(shape, [&](Sizes) {
+    return sym::delinearize(element.position, shapeOf(element.tensor));
+  });
 }
 
 } // namespace ingot

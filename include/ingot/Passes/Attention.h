@@ -1,4 +1,4 @@
-// The gradient of `prim.attention`.
+// What several passes build for a `prim.attention`: parts of its mask, and its gradient.
 
 #ifndef INGOT_PASSES_ATTENTION_H
 #define INGOT_PASSES_ATTENTION_H
@@ -6,6 +6,12 @@
 #include "ingot/Dialect/Prim/Tensor.h"
 
 namespace ingot::prim {
+
+/// True where the key, on the last axis, is not after the query, on the axis before.
+Tensor isCausal(Tensor scores);
+
+/// The `cells` of an attention with this mask, unless it varies by head.
+Tensor summarizeMask(Tensor mask, bool causal);
 
 /// Each has the type of its operand.
 struct AttentionGradients {

@@ -8,10 +8,10 @@ include "mlir/Pass/PassBase.td"
 def PlanLaunches : Pass<"plan-launches", "::mlir::ModuleOp"> {
   let summary = "Give every tensor a buffer, and turn calls into launches";
   let description = [{
-    Needs scheduled functions. Guarantees that each public function is now a `plan.entry`. A kernel stores
-    straight into an output, or into the state or input that its result is written to if nothing
-    still needs the old value; otherwise a `plan.copy` follows. A scatter updates its destination in
-    place under the same condition. Numerics are unchanged.
+    Needs scheduled functions. Guarantees that each public function is now a `plan.entry`. A kernel
+    stores straight into an output, or into the state or input that its result is written to if
+    nothing still needs the old value; otherwise a `plan.copy` follows. A scatter updates its
+    destination in place under the same condition. Numerics are unchanged.
 
     A private function is planned in the place of the branch or loop that calls it, between jumps. A
     guard that mentions a size from data becomes a `plan.check`, right after that size is fetched.

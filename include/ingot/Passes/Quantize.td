@@ -1,4 +1,5 @@
-// Weight-only quantization. Both passes need functions of prim operations, and leave them simplified.
+// The passes that trade precision for speed, on request. Each needs simplified functions, and
+// guarantees that they stay so.
 
 #ifndef INGOT_PASSES_QUANTIZE_TD
 #define INGOT_PASSES_QUANTIZE_TD
@@ -15,6 +16,16 @@ def QuantizeWeights : Pass<"quantize-weights", "::mlir::ModuleOp"> {
     `matmul(x, w), gather(w, i)` becomes `matmul(x, quantize(w)), gather(quantize(w), i)`.
   }];
   let options = [Option<"encoding", "encoding", "std::string", "\"int8\"", "int8, int4 or fp8">];
+}
+
+def LowerPrecision : Pass<"lower-precision", "::mlir::ModuleOp"> {
+  let summary = "Round the f32 operands of products and attention to 16 bits";
+  let description = [{
+    Sums stay in f32, and so does every other operation. This changes numerics, as autocast does.
+
+    `matmul(x, w)` becomes `matmul(x.to(bf16), w.to(bf16))`.
+  }];
+  let options = [Option<"bfloat", "bfloat", "bool", "true", "Round to bf16, or else to f16">];
 }
 
 def PackWeights : Pass<"pack-weights", "::mlir::ModuleOp"> {

@@ -15,8 +15,7 @@ def Schedule : Pass<"schedule", "::mlir::ModuleOp"> {
 
     Numerics: a product with one use fuses with the sum that uses it; sums are reordered, and long
     ones accumulate in f64; an epilogue skips roundings to 16 bits between operators; on a GPU,
-    exp, tanh and division are approximate in operators whose
-    result has 16 bits.
+    exp, tanh, erf and division may be approximate in operators whose result has 16 bits.
 
     A fusion of `x + y` on 1024 floats becomes 128 tasks that each load, add and store 8.
   }];

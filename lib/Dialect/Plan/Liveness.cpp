@@ -2,24 +2,42 @@
 
 #include "llvm/ADT/Sequence.h"
 
+#include <set>
+
 using namespace mlir;
 
 namespace ingot::plan {
 
-/// What a loop's first iteration finds in a buffer, the later ones need too.
+/// A buffer that is used both inside a loop and outside it holds something from one iteration to
+/// the next, so it is live throughout.
 static void extendAcrossLoops(EntryOp entry, DenseMap<Value, Lifetime> &lifetimes) {
+  struct Loop {
+    int64_t start, end;
+    std::optional<size_t> outer;
+  };
+  SmallVector<Loop> loops;
   DenseMap<uint64_t, int64_t> labels;
-  for (auto [index, op] : llvm::enumerate(*entry.getBody())) {
-    const auto position = static_cast<int64_t>(index);
+  int64_t length = 0;
+  for (Operation &op : *entry.getBody()) {
     if (auto label = dyn_cast<LabelOp>(op))
-      labels[label.getNumber()] = position;
-    auto jump = dyn_cast<JumpOp>(op);
-    if (!jump || !labels.contains(jump.getLabel()))
-      continue;
-    const int64_t start = labels[jump.getLabel()];
-    for (Lifetime &lifetime : llvm::make_second_range(lifetimes))
-      if (lifetime.first < start && lifetime.last > start)
-        lifetime.last = std::max(lifetime.last, position);
+      labels[label.getNumber()] = length;
+    if (auto jump = dyn_cast<JumpOp>(op); jump && labels.contains(jump.getLabel()))
+      loops.push_back({labels[jump.getLabel()], length});
+    ++length;
+  }
+  // A loop ends after those inside it.
+  SmallVector<std::optional<size_t>> innermost(length);
+  for (const size_t index : llvm::reverse(llvm::seq(loops.size()))) {
+    Loop &loop = loops[index];
+    loop.outer = innermost[loop.end];
+    std::fill(innermost.begin() + loop.start, innermost.begin() + loop.end + 1, index);
+  }
+
+  for (auto &[first, last] : llvm::make_second_range(lifetimes)) {
+    for (auto at = innermost[last]; at && loops[*at].start > first; at = loops[*at].outer)
+      last = loops[*at].end;
+    for (auto at = innermost[first]; at && loops[*at].end < last; at = loops[*at].outer)
+      first = loops[*at].start;
   }
 }
 
@@ -39,18 +57,25 @@ DenseMap<Value, Lifetime> computeLifetimes(EntryOp entry) {
   return lifetimes;
 }
 
-SmallVector<std::pair<size_t, size_t>> findLiveTogether(ArrayRef<Lifetime> lifetimes) {
-  auto order = llvm::to_vector(llvm::seq(lifetimes.size()));
-  llvm::stable_sort(order,
-                    [&](size_t a, size_t b) { return lifetimes[a].first < lifetimes[b].first; });
-
+SmallVector<std::pair<size_t, size_t>> findNeighbours(ArrayRef<Lifetime> lifetimes) {
+  auto sortedBy = [&](int64_t Lifetime::*time) {
+    auto order = llvm::to_vector(llvm::seq(lifetimes.size()));
+    llvm::stable_sort(order,
+                      [&](size_t a, size_t b) { return lifetimes[a].*time < lifetimes[b].*time; });
+    return order;
+  };
+  const SmallVector<size_t> deaths = sortedBy(&Lifetime::last);
+  const size_t *dying = deaths.begin();
   SmallVector<std::pair<size_t, size_t>> pairs;
-  SmallVector<size_t> live;
-  for (size_t next : order) {
-    llvm::erase_if(live, [&](size_t i) { return lifetimes[i].last < lifetimes[next].first; });
-    for (size_t earlier : live)
-      pairs.emplace_back(earlier, next);
-    live.push_back(next);
+  std::set<size_t> live;
+  for (const size_t born : sortedBy(&Lifetime::first)) {
+    while (lifetimes[*dying].last < lifetimes[born].first)
+      live.erase(*dying++);
+    const auto place = live.insert(born).first;
+    if (place != live.begin())
+      pairs.emplace_back(*std::prev(place), born);
+    if (std::next(place) != live.end())
+      pairs.emplace_back(*std::next(place), born);
   }
   return pairs;
 }

@@ -56,8 +56,7 @@ LogicalResult GridAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
-//===- Entries
-//---------------------------------------------------------------------------------===//
+//===- Entries --------------------------------------------------------------------------------===//
 
 void EntryOp::build(OpBuilder &builder, OperationState &state, StringRef name, ArrayAttr guards,
                     StringAttr calling) {
@@ -88,15 +87,12 @@ static LogicalResult verifyIndices(EntryOp entry) {
 
 static LogicalResult verifySlicesApart(EntryOp entry) {
   const DenseMap<Value, Lifetime> lifetimeOf = computeLifetimes(entry);
-  SmallVector<SliceOp> slices;
-  SmallVector<Lifetime> lifetimes;
-  for (SliceOp slice : entry.getOps<SliceOp>()) {
-    if (auto found = lifetimeOf.find(slice); found != lifetimeOf.end()) {
-      slices.push_back(slice);
-      lifetimes.push_back(found->second);
-    }
-  }
-  for (auto [i, j] : findLiveTogether(lifetimes)) {
+  auto slices = llvm::filter_to_vector(entry.getOps<SliceOp>(), [&](SliceOp slice) {
+    return lifetimeOf.contains(slice) && slice.getBegin() != slice.getEnd();
+  });
+  llvm::stable_sort(slices, [](SliceOp a, SliceOp b) { return a.getBegin() < b.getBegin(); });
+  for (auto [i, j] : findNeighbours(
+           llvm::map_to_vector(slices, [&](SliceOp slice) { return lifetimeOf.at(slice); }))) {
     SliceOp a = slices[i];
     SliceOp b = slices[j];
     if (std::max(a.getBegin(), b.getBegin()) >= std::min(a.getEnd(), b.getEnd()))
@@ -141,8 +137,7 @@ LogicalResult EntryOp::verifyRegions() {
   return verifySlicesApart(*this);
 }
 
-//===- Buffers
-//---------------------------------------------------------------------------------===//
+//===- Buffers --------------------------------------------------------------------------------===//
 
 LogicalResult InputOp::verify() {
   std::optional<ArrayRef<int64_t>> order = getOrder();
@@ -219,8 +214,7 @@ LogicalResult TensorMapOp::verify() {
   return success();
 }
 
-//===- Work
-//------------------------------------------------------------------------------------===//
+//===- Work -----------------------------------------------------------------------------------===//
 
 /// The shim spells these symbols as they are.
 static LogicalResult verifyIdentifier(Operation *op, StringRef name) {

@@ -59,3 +59,41 @@ plan.entry @symbolic {
   plan.copy %b to %c bytes <4>
   plan.copy %d to %e bytes <4>
 }
+
+// A loop fills %rows a part at a time, so its earlier launches must not use that memory.
+// CHECK-LABEL: plan.entry @filled_by_a_loop
+// CHECK:      plan.slice 0 to 512
+// CHECK-NEXT: plan.slice 512 to 768
+plan.entry @filled_by_a_loop {
+  %x = plan.input 0 "x" : !prim.tensor<[], f32>
+  %rows = plan.alloc <512>
+  %step = plan.alloc <256>
+  plan.label 0
+  plan.count <4> then 1
+  plan.copy %x to %step bytes <4>
+  plan.copy %x to %rows bytes <4>
+  plan.jump 0
+  plan.label 1
+  plan.copy %rows to %x bytes <4>
+}
+
+// Every iteration of the outer loop reads %weights again.
+// CHECK-LABEL: plan.entry @read_by_an_inner_loop
+// CHECK:      plan.slice 0 to 512
+// CHECK-NEXT: plan.slice 512 to 768
+plan.entry @read_by_an_inner_loop {
+  %x = plan.input 0 "x" : !prim.tensor<[], f32>
+  %weights = plan.alloc <512>
+  %step = plan.alloc <256>
+  plan.copy %x to %weights bytes <4>
+  plan.label 0
+  plan.count <4> then 1
+  plan.label 2
+  plan.count <4> then 3
+  plan.copy %weights to %x bytes <4>
+  plan.jump 2
+  plan.label 3
+  plan.copy %x to %step bytes <4>
+  plan.jump 0
+  plan.label 1
+}

@@ -39,8 +39,9 @@ struct Lifetime {
 /// Buffers that nothing touches are left out.
 llvm::DenseMap<mlir::Value, Lifetime> computeLifetimes(EntryOp entry);
 
-/// The pairs of indices whose lifetimes meet, in time proportional to their number.
-llvm::SmallVector<std::pair<size_t, size_t>> findLiveTogether(llvm::ArrayRef<Lifetime> lifetimes);
+/// Pairs of indices whose lifetimes meet, at most two for each index. Any other two that meet are
+/// linked by a rising chain of these, so keeping each pair in order keeps all in order.
+llvm::SmallVector<std::pair<size_t, size_t>> findNeighbours(llvm::ArrayRef<Lifetime> lifetimes);
 
 } // namespace ingot::plan
 

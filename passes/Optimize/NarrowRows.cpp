@@ -1,8 +1,7 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Control.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -13,7 +12,7 @@ using ingot::sym::Expr;
 namespace ingot {
 
 #define GEN_PASS_DEF_NARROWROWS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
@@ -139,10 +138,7 @@ private:
       operand =
           (isa<ReduceOp>(op) ? rows.reshape(join(shape, shapeOf(operand).back())) : rows).value();
     }
-    Operation *copy = result.getBuilder().clone(*op);
-    copy->setOperands(operands);
-    copy->getResult(0).setType(result.type().with(shape));
-    return result.wrap(copy->getResult(0));
+    return withOperands(result, operands, result.type().with(shape));
   }
 
   DenseMap<Operation *, Selection> selections;

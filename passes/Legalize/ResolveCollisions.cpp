@@ -1,10 +1,9 @@
 // Makes the last of the updates that land together win on a GPU, as it does on a CPU.
 
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Legalize.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -13,26 +12,11 @@ using ingot::sym::Expr;
 namespace ingot {
 
 #define GEN_PASS_DEF_RESOLVECOLLISIONS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Legalize.h.inc"
 
 namespace {
 
-/// Whether the element of `tensor` at `position` may change with `variable`.
-bool varies(Value tensor, Expr position, Expr variable, int depth = 8) {
-  auto [source, place] = lookThroughViews({tensor, position});
-  Operation *op = source.getDefiningOp();
-  if (isa_and_nonnull<ConstantOp>(op) || !place.mentions(variable))
-    return false;
-  if (auto iota = dyn_cast_if_present<IotaOp>(op))
-    return mapPosition(iota.getValue(), place, shapeOf(iota))[0].mentions(variable);
-  return depth == 0 || !isa_and_nonnull<MapOp, CastOp>(op) ||
-         llvm::any_of(op->getOperands(),
-                      [&](Value input) { return varies(input, place, variable, depth - 1); });
-}
-
-bool varies(Value tensor, Expr variable) {
-  return varies(tensor, genericElement(tensor).position, variable);
-}
+bool varies(Value tensor, Expr variable) { return variesWith(genericElement(tensor), variable); }
 
 bool movesWith(Expr index, Expr variable) {
   std::optional<Expr> stride = sym::coefficientOf(index, variable);
@@ -67,7 +51,7 @@ bool isDistinct(Element index, Expr variable) {
     return movesWith(mapPosition(iota.getValue(), place, shapeOf(iota))[0], variable);
   auto sum = source.getDefiningOp<MapOp>();
   for (size_t side = 0; sum && sum.getFn() == Fn::Add && side < 2; ++side)
-    if (!varies(sum.getInputs()[side], place, variable))
+    if (!variesWith({sum.getInputs()[side], place}, variable))
       return isDistinct({sum.getInputs()[1 - side], place}, variable);
   return false;
 }
@@ -99,9 +83,8 @@ Tensor resolve(ScatterOp op, Tensor result) {
       places[own - op.getMap().begin()] = 1;
     }
   }
-  auto indices = llvm::map_to_vector(op.getIndices(), [&](Value index) {
-    return result.wrap(index).view(claims, [](Sizes at) { return sym::Shape(at); });
-  });
+  auto indices = llvm::map_to_vector(
+      op.getIndices(), [&](Value index) { return result.wrap(index).view(claims, sameIndices); });
   auto map = [&](Sizes at) { return applyMap(op.getMap(), at); };
   auto mark = [&](Tensor written, StringRef attribute) {
     written.value().getDefiningOp()->setAttr(attribute, builder.getUnitAttr());

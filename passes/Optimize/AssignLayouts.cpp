@@ -1,8 +1,8 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
@@ -11,7 +11,7 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_ASSIGNLAYOUTS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
@@ -63,17 +63,10 @@ std::optional<Order> preferredOrder(Tensor result) {
   return std::nullopt;
 }
 
-Order invert(const Order &order) {
-  Order inverse(order.size());
-  for (auto [place, axis] : llvm::enumerate(order))
-    inverse[axis] = static_cast<int64_t>(place);
-  return inverse;
-}
-
 /// `map`, for the indices `at` of a domain whose axes have been put in `order`.
 sym::Shape reorderMap(Sizes map, const Order &order, Sizes at) {
-  return applyMap(map,
-                  llvm::map_to_vector(invert(order), [&](int64_t place) { return at[place]; }));
+  return applyMap(map, llvm::map_to_vector(invertPermutationVector(order),
+                                           [&](int64_t place) { return at[place]; }));
 }
 
 /// A scatter's result keeps its layout, but the updates can be visited in any order.
@@ -93,7 +86,7 @@ Tensor reorder(Tensor result) {
   std::optional<Order> order = preferredOrder(result);
   if (!order || llvm::is_sorted(*order))
     return {};
-  Order inverse = invert(*order);
+  Order inverse = invertPermutationVector(*order);
   auto shape = llvm::map_to_vector(*order, [&](int64_t axis) { return result.size(axis); });
 
   Operation *op = result.value().getDefiningOp();
@@ -104,14 +97,12 @@ Tensor reorder(Tensor result) {
       padded.push_back(result.rank());
     operand = result.wrap(operand).permute(padded).value();
   }
-  Operation *copy = result.getBuilder().clone(*op);
-  copy->setOperands(operands);
-  copy->getResult(0).setType(result.type().with(shape));
-  if (auto concat = dyn_cast<ConcatOp>(copy))
+  Tensor copy = withOperands(result, operands, result.type().with(shape));
+  if (auto concat = copy.value().getDefiningOp<ConcatOp>())
     concat.setAxis(inverse[concat.getAxis()]);
-  if (auto pad = dyn_cast<PadOp>(copy))
+  if (auto pad = copy.value().getDefiningOp<PadOp>())
     pad.setMap(reorderMap(pad.getMap(), *order, axisVariables(shape)));
-  return result.wrap(copy->getResult(0)).permute(inverse);
+  return copy.permute(inverse);
 }
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {

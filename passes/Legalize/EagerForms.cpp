@@ -3,11 +3,10 @@
 
 #include "EagerForms.h"
 
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Numerics.h"
+#include "ingot/Passes/Sweep.h"
 
 #include "llvm/ADT/bit.h"
 
@@ -21,8 +20,7 @@ namespace {
 
 constexpr int64_t kVectorBytes = 32, kWarp = 32;
 
-//===- Sums along the last axis
-//-----------------------------------------------------------------===//
+//===- Sums along the last axis ---------------------------------------------------------------===//
 
 Tensor inOrder(Tensor x, Combiner combiner = Combiner::Sum, int64_t lanes = 1) {
   auto op =
@@ -140,8 +138,7 @@ Tensor sumOfLanes(Tensor x) {
       inOrder(deal(x, eagerOn(x) == Eager::Gpu ? kWarp : kVectorBytes / byteSize(x.dtype()))));
 }
 
-//===- Exponentials of f32 on a CPU
-//-------------------------------------------------------------===//
+//===- Exponentials of f32 on a CPU -----------------------------------------------------------===//
 
 /// The coefficients run from the highest power down.
 Tensor polynomial(Tensor x, ArrayRef<double> coefficients) {
@@ -186,8 +183,7 @@ Tensor attentionExp(Tensor x, bool rough) {
   return where(x < kLeast, 0, where(eq(x, x), result, x));
 }
 
-//===- Operations
-//-------------------------------------------------------------------------------===//
+//===- Operations -----------------------------------------------------------------------------===//
 
 Tensor expandReduce(ReduceOp op, Tensor result) {
   if (!isFloat(result.dtype()) || op->hasAttr(kLanesAttribute))
@@ -231,9 +227,7 @@ Tensor packOperands(Tensor result, unsigned count) {
   SmallVector<Value> operands(op->getOperands());
   for (Value &operand : MutableArrayRef(operands).take_front(count))
     operand = result.wrap(operand).pack().value();
-  Operation *copy = result.getBuilder().clone(*op);
-  copy->setOperands(operands);
-  return result.wrap(copy->getResult(0));
+  return withOperands(result, operands);
 }
 
 } // namespace

@@ -4,6 +4,7 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 
@@ -23,14 +24,16 @@ struct Choice {
 
 /// Sees through a selection between numbers, and through the arithmetic that stands in for one,
 /// as in `(1 - keep.float()) * lowest`.
-std::optional<Choice> asChoice(Element element) {
+std::optional<Choice> asChoice(Element element, int depth = 16) {
   auto [tensor, position] = lookThroughViews(element);
   DType dtype = dtypeOf(tensor);
   if (dtype == DType::Bool)
     return Choice{{tensor, position}, 1, 0};
+  if (depth == 0)
+    return std::nullopt;
   std::optional<Choice> choice;
   if (auto cast = tensor.getDefiningOp<CastOp>()) {
-    choice = asChoice({cast.getSource(), position});
+    choice = asChoice({cast.getSource(), position}, depth - 1);
   } else if (auto map = tensor.getDefiningOp<MapOp>(); map && map.getInputs().size() >= 2) {
     std::optional<double> a = asNumber(map.getInputs().drop_back().back());
     std::optional<double> b = asNumber(map.getInputs().back());
@@ -38,7 +41,7 @@ std::optional<Choice> asChoice(Element element) {
     if (fn == Fn::Select && a && b) {
       choice = Choice{{map.getInputs()[0], position}, *a, *b};
     } else if ((fn == Fn::Mul || fn == Fn::Add || fn == Fn::Sub) && (a || b)) {
-      choice = asChoice({map.getInputs()[a ? 1 : 0], position});
+      choice = asChoice({map.getInputs()[a ? 1 : 0], position}, depth - 1);
       auto evaluate = [&](double x) {
         double left = a.value_or(x), right = a ? x : *b;
         return fn == Fn::Mul ? left * right : fn == Fn::Add ? left + right : left - right;
@@ -57,9 +60,7 @@ std::optional<Choice> asChoice(Element element) {
 }
 
 Tensor over(Tensor mask, Element element) {
-  return mask.wrap(element.tensor).view(mask.shape(), [&](Sizes) {
-    return sym::delinearize(element.position, shapeOf(element.tensor));
-  });
+  return viewOf(mask.getBuilder(), mask.shape(), element);
 }
 
 /// A bool element, or its negation.
@@ -100,7 +101,7 @@ public:
   void add(Literal literal) {
     Element element = lookThroughViews(literal.element);
     auto map = element.tensor.getDefiningOp<MapOp>();
-    if (map && split(map, element.position, literal.holds))
+    if (map && splitsLeft-- > 0 && split(map, element.position, literal.holds))
       return;
     if (asNumber(element.tensor) != double(literal.holds))
       others.push_back({element, literal.holds});
@@ -164,22 +165,9 @@ private:
   }
 
   sym::Shape at;
+  /// A mask that each layer builds on would otherwise be taken apart again for each.
+  int splitsLeft = 64;
 };
-
-/// Whether the element may change with `index`. Past a few operations, it is assumed to.
-bool variesWith(Element element, Expr index, int depth = 12) {
-  auto [tensor, position] = lookThroughViews(element);
-  Operation *op = tensor.getDefiningOp();
-  if (!position.mentions(index) || asNumber(tensor))
-    return false;
-  if (std::optional<Expr> value = asExpr(tensor))
-    return mapPosition(*value, position, shapeOf(tensor))[0].mentions(index);
-  if (depth == 0 || !isa_and_nonnull<MapOp, CastOp>(op))
-    return true;
-  return llvm::any_of(op->getOperands(), [&](Value operand) {
-    return variesWith({operand, position}, index, depth - 1);
-  });
-}
 
 bool variesAlong(Tensor mask, int axis) {
   return variesWith(genericElement(mask.value()), axisVariables(mask.shape())[axis]);
@@ -236,6 +224,13 @@ Tensor withoutCausalTerm(Tensor mask, Element element, int depth = 6) {
 }
 
 } // namespace
+
+Tensor isCausal(Tensor scores) {
+  auto index = [&](int axis) {
+    return iota(scores.getBuilder(), scores.shape(), [&](Sizes at) { return at.end()[axis]; });
+  };
+  return index(-1) <= index(-2);
+}
 
 bool extractCausal(Tensor &mask) {
   if (std::optional<Visibility> visibility = asVisibility(mask)) {

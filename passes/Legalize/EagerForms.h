@@ -1,7 +1,7 @@
 // Sums, exponentials and softmax in the very steps that eager takes, for `--numerics eager`.
 
-#ifndef INGOT_PASSES_SIMPLIFY_EAGERFORMS_H
-#define INGOT_PASSES_SIMPLIFY_EAGERFORMS_H
+#ifndef INGOT_PASSES_LEGALIZE_EAGERFORMS_H
+#define INGOT_PASSES_LEGALIZE_EAGERFORMS_H
 
 #include "ingot/Dialect/Prim/Tensor.h"
 

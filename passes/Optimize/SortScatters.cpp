@@ -1,9 +1,9 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Sorted.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 #include "ingot/Support/Origin.h"
+#include "ingot/Support/Target.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -12,7 +12,7 @@ using ingot::sym::Expr;
 namespace ingot {
 
 #define GEN_PASS_DEF_SORTSCATTERS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
@@ -41,11 +41,10 @@ Tensor sortRows(ScatterOp op, Tensor result, size_t leading) {
     return {};
   Tensor keys = result.wrap(op.getIndices()[0]).reshape({count, width}).select(1, 0);
   Tensor order = keys.wrap(ArgsortOp::create(keys.getBuilder(), keys.type(), keys.value(), false));
-  auto same = [](Sizes at) { return sym::Shape(at); };
-  keys = gather(keys, count, same, {0}, {order}).pack();
-  Tensor rows =
-      gather(updates.reshape({count, width}), {count, width}, same, {0}, {order.unsqueeze(1)})
-          .to(computeType(updates.dtype()));
+  keys = gather(keys, count, sameIndices, {0}, {order}).pack();
+  Tensor rows = gather(updates.reshape({count, width}), {count, width}, sameIndices, {0},
+                       {order.unsqueeze(1)})
+                    .to(computeType(updates.dtype()));
 
   // One index may come thousands of times, so each chunk first sums the run that it starts with.
   Tensor leaders =
@@ -60,8 +59,9 @@ Tensor sortRows(ScatterOp op, Tensor result, size_t leading) {
       iota(keys.getBuilder(), {count, 1}, [](Sizes at) { return sym::mod(at[0], kSortedChunk); });
   rows = where(eq(place, 0), sums, where(led, 0, rows)).to(updates.dtype());
 
-  Tensor sorted = scatter(result.wrap(op.getDest()), rows.reshape(join(count, inner)), same, {0},
-                          {keys.reshape(join(count, sym::Shape(inner.size(), 1)))}, Combiner::Sum);
+  Tensor sorted =
+      scatter(result.wrap(op.getDest()), rows.reshape(join(count, inner)), sameIndices, {0},
+              {keys.reshape(join(count, sym::Shape(inner.size(), 1)))}, Combiner::Sum);
   sorted.value().getDefiningOp()->setAttr(kSortedAttribute, result.getBuilder().getUnitAttr());
   return sorted;
 }

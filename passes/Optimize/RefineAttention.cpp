@@ -1,7 +1,8 @@
 #include "Attention.h"
 
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -9,7 +10,7 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_REFINEATTENTION
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 

@@ -1,11 +1,9 @@
-#include "Attention.h"
 #include "EagerForms.h"
-#include "Sweep.h"
+#include "Expansions.h"
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Numerics.h"
-#include "ingot/Passes/Simplify.h"
-#include "ingot/Support/Target.h"
+#include "ingot/Passes/Legalize.h"
 #include "ingot/Target/CUDA/Emit.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,12 +14,10 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Legalize.h.inc"
 
 namespace {
 
-Tensor rowSum(Tensor x) { return reduce(Combiner::Sum, x, {-1}, true); }
-Tensor rowMax(Tensor x) { return reduce(Combiner::Max, x, {-1}, true); }
 Tensor rowMean(Tensor x) { return rowSum(x) / scalar(x.getBuilder(), x.size(-1)).to(x.dtype()); }
 
 Tensor softmax(Tensor x, bool logarithm) {
@@ -42,9 +38,8 @@ Tensor groupedMatmul(GroupedMatmulOp op, Tensor result) {
   Tensor passed = result.wrap(op.getEnds()).to(DType::I64) <= row;
   Tensor group = reduce(Combiner::Sum, passed.to(DType::I64), {1}, true);
   Tensor count = scalar(lhs.getBuilder(), rhs.size(0));
-  Tensor weights =
-      gather(rhs, join(result.shape(), lhs.size(1)), [](Sizes at) { return sym::Shape(at); }, {0},
-             {minimum(group, count - 1).unsqueeze(2)});
+  Tensor weights = gather(rhs, join(result.shape(), lhs.size(1)), sameIndices, {0},
+                          {minimum(group, count - 1).unsqueeze(2)});
   Tensor products = lhs.unsqueeze(1).to(result.dtype()) * weights.to(result.dtype());
   return where(group < count, reduce(Combiner::Sum, products, {2}), 0);
 }
@@ -99,6 +94,19 @@ Tensor flattenBatch(MatmulOp op, Tensor result) {
   return matmul(flat(op.getLhs()), flat(op.getRhs())).reshape(result.shape());
 }
 
+/// A kernel finds an element's part by trying each in turn, and takes a buffer for each.
+Tensor splitConcat(ConcatOp op, Tensor result) {
+  constexpr size_t kMostParts = 64;
+  if (op.getInputs().size() <= kMostParts)
+    return {};
+  const auto axis = static_cast<int64_t>(op.getAxis());
+  const auto parts = llvm::map_to_vector(op.getInputs(), [&](Value v) { return result.wrap(v); });
+  SmallVector<Tensor> runs;
+  for (size_t first = 0; first < parts.size(); first += kMostParts)
+    runs.push_back(concat(ArrayRef(parts).drop_front(first).take_front(kMostParts), axis).pack());
+  return concat(runs, axis);
+}
+
 struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
@@ -115,6 +123,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
           .Case([&](GroupedMatmulOp op) {
             return cuda::hasMainLoop(op, target) ? Tensor() : groupedMatmul(op, result);
           })
+          .Case([&](ConcatOp op) { return splitConcat(op, result); })
           .Case([&](ArgsortOp op) { return expandArgsort(op, result); })
           .Case([&](ReduceOp op) { return splitReduction(op, result, target); })
           .Case([&](MatmulOp op) { return flattenBatch(op, result); })

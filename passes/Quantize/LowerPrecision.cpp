@@ -1,7 +1,6 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Quantize.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -9,7 +8,7 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_LOWERPRECISION
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Quantize.h.inc"
 
 namespace {
 
@@ -36,11 +35,8 @@ struct LowerPrecision : impl::LowerPrecisionBase<LowerPrecision> {
       SmallVector<Value> operands(op->getOperands());
       for (Value &operand : MutableArrayRef(operands).take_front(attends ? 3 : 2))
         operand = narrow(result.wrap(operand), half).value();
-      Operation *copy = result.getBuilder().clone(*op);
-      copy->setOperands(operands);
-      if (attends)
-        copy->getResult(0).setType(result.type().with(half));
-      return result.wrap(copy->getResult(0)).to(DType::F32);
+      return withOperands(result, operands, attends ? result.type().with(half) : nullptr)
+          .to(DType::F32);
     });
   }
 };

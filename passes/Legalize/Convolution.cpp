@@ -3,7 +3,7 @@
 //
 // No form multiplies an input by a zero that the filter lacks, since that would spread a NaN.
 
-#include "Sweep.h"
+#include "Expansions.h"
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Convolution.h"
@@ -14,8 +14,6 @@ using ingot::sym::Expr;
 
 namespace ingot::prim {
 namespace {
-
-sym::Shape sameIndices(Sizes at) { return sym::Shape(at); }
 
 class Convolution {
 public:

@@ -1,7 +1,6 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 
 using namespace mlir;
 using namespace ingot::prim;
@@ -9,18 +8,18 @@ using namespace ingot::prim;
 namespace ingot {
 
 #define GEN_PASS_DEF_CONCATINPLACE
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
 /// Whether `tensor` is computed element by element from a product that a GEMM could store anywhere.
-bool endsAnEpilogue(Value tensor, int depth = 12) {
+bool endsAnEpilogue(Value tensor, int depth = 6) {
   Operation *op = lookThroughReshapes(tensor).getDefiningOp();
   if (isProduct(op))
     return true;
   return depth > 0 && isa_and_nonnull<MapOp, CastOp>(op) &&
          llvm::any_of(op->getOperands(),
-                      [&](Value operand) { return endsAnEpilogue(operand, depth - 2); });
+                      [&](Value operand) { return endsAnEpilogue(operand, depth - 1); });
 }
 
 bool mustBeInMemory(Operation *op) {
@@ -30,9 +29,9 @@ bool mustBeInMemory(Operation *op) {
   });
 }
 
-Tensor scatterParts(Tensor result) {
+Tensor scatterParts(Tensor result, const SymbolTable &globals) {
   auto op = result.value().getDefiningOp<ConcatOp>();
-  if (!op || !mustBeInMemory(op) || isWeight(op))
+  if (!op || !mustBeInMemory(op) || isWeight(op, globals))
     return {};
   // Each part that joins no epilogue takes a launch, where the concatenation took one.
   auto others = llvm::count_if(op.getInputs(), [](Value part) { return !endsAnEpilogue(part); });
@@ -52,7 +51,10 @@ Tensor scatterParts(Tensor result) {
 }
 
 struct ConcatInPlace : impl::ConcatInPlaceBase<ConcatInPlace> {
-  void runOnOperation() override { sweep(getOperation(), scatterParts); }
+  void runOnOperation() override {
+    const SymbolTable globals(getOperation());
+    sweep(getOperation(), [&](Tensor result) { return scatterParts(result, globals); });
+  }
 };
 
 } // namespace

@@ -1,7 +1,7 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
+#include "ingot/Support/Target.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
@@ -13,7 +13,7 @@ using ingot::sym::Expr;
 namespace ingot {
 
 #define GEN_PASS_DEF_ALIGNPRODUCTS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
@@ -49,6 +49,8 @@ bool isHalfProduct(Operation *op) {
 
 class Aligner {
 public:
+  explicit Aligner(const SymbolTable &globals) : globals(globals) {}
+
   void run(Block &body) {
     findProducts(body);
     for (Operation &op : llvm::make_early_inc_range(body)) {
@@ -113,27 +115,36 @@ private:
     std::optional<StridedView> view = asStrided(operand);
     std::optional<int64_t> length = view ? alignedLength(view->base) : std::nullopt;
     if (length && isa_and_nonnull<MapOp, CastOp>(view->base.getDefiningOp()) &&
-        !isWeight(view->base) && llvm::is_contained(view->strides, shapeOf(view->base).back()))
+        !isWeight(view->base, globals) &&
+        llvm::is_contained(view->strides, shapeOf(view->base).back()))
       widen(view->base, *length);
   }
 
   /// A tensor with rows of `length` that start as those of `narrow`. The rest is unspecified.
   Value widen(Value narrow, int64_t length) {
-    if (Value known = widened.lookup(narrow))
-      return known;
-    ImplicitLocOpBuilder builder = after(narrow);
-    Value wide = rebuild({builder, narrow}, length).value();
-    return widened[narrow] = wide;
+    // Operands go first, without recursion, since a chain can be as long as the model.
+    for (SmallVector<Value> pending{narrow}; !pending.empty();) {
+      Value next = pending.back();
+      const size_t waiting = pending.size();
+      if (Operation *op = next.getDefiningOp(); op && keepsColumns(op))
+        llvm::copy_if(llvm::reverse(op->getOperands()), std::back_inserter(pending),
+                      [&](Value operand) { return !widened.contains(operand); });
+      if (pending.size() > waiting)
+        continue;
+      pending.pop_back();
+      if (ImplicitLocOpBuilder builder = after(next); !widened.contains(next))
+        widened.insert({next, rebuild({builder, next}, length).value()});
+    }
+    return widened.lookup(narrow);
   }
 
   Tensor rebuild(Tensor narrow, int64_t length) {
     Operation *op = narrow.value().getDefiningOp();
     sym::Shape shape = join(narrow.shape().drop_back(), Expr(length));
-    auto same = [](Sizes at) { return sym::Shape(at); };
     if (auto view = dyn_cast_or_null<ViewOp>(op)) {
       auto map = [&](Sizes at) { return applyMap(view.getMap(), at); };
       if (keepsColumns(op))
-        return narrow.wrap(widen(view.getSource(), length)).view(shape, map);
+        return narrow.wrap(widened.lookup(view.getSource())).view(shape, map);
       Expr column = axisVariables(narrow.shape()).back();
       if (llvm::none_of(view.getMap(), [&](Expr index) { return index.mentions(column); }))
         return narrow.wrap(view.getSource()).view(shape, map);
@@ -145,18 +156,16 @@ private:
       Tensor rhs = narrow.wrap(product.getRhs());
       sym::Shape taller(rhs.shape());
       taller.end()[-2] = length;
-      return matmul(narrow.wrap(product.getLhs()), pad(rhs, taller, same, 0));
+      return matmul(narrow.wrap(product.getLhs()), pad(rhs, taller, sameIndices, 0));
     } else if (op && (keepsColumns(op) || isa<ConstantOp>(op))) {
       auto operands =
-          llvm::map_to_vector(op->getOperands(), [&](Value v) { return widen(v, length); });
-      Operation *copy = narrow.getBuilder().clone(*op);
-      copy->setOperands(operands);
-      copy->getResult(0).setType(narrow.type().with(shape));
-      return narrow.wrap(copy->getResult(0));
+          llvm::map_to_vector(op->getOperands(), [&](Value v) { return widened.lookup(v); });
+      return withOperands(narrow, operands, narrow.type().with(shape));
     }
-    return pad(narrow, shape, same, 0);
+    return pad(narrow, shape, sameIndices, 0);
   }
 
+  const SymbolTable &globals;
   DenseSet<Value> fromProduct;
   llvm::MapVector<Value, Value> widened;
 };
@@ -165,8 +174,9 @@ struct AlignProducts : impl::AlignProductsBase<AlignProducts> {
   void runOnOperation() override {
     if (!Target::of(getOperation()).isGpu())
       return;
+    const SymbolTable globals(getOperation());
     for (auto function : getOperation().getOps<func::FuncOp>())
-      Aligner().run(function.front());
+      Aligner(globals).run(function.front());
     sweep(getOperation());
   }
 };

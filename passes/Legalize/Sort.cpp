@@ -1,7 +1,7 @@
 // Sorting as merges in which every element finds its own place, so that each step is parallel and
 // is made of ordinary operations.
 
-#include "Sweep.h"
+#include "Expansions.h"
 
 using ingot::sym::Expr;
 
@@ -64,7 +64,7 @@ private:
 
   static Tensor move(Tensor values, Tensor places) {
     Tensor empty = values.wrap(EmptyOp::create(values.getBuilder(), values.type()));
-    return scatter(empty, values, [](Sizes at) { return sym::Shape(at); }, {-1}, {places});
+    return scatter(empty, values, sameIndices, {-1}, {places});
   }
 
   Tensor keys;

@@ -4,6 +4,7 @@
 
 #include "ingot/Dialect/Prim/Access.h"
 #include "ingot/Dialect/Prim/Attention.h"
+#include "ingot/Passes/Sweep.h"
 #include "ingot/Support/Origin.h"
 
 #include <cmath>
@@ -92,18 +93,18 @@ private:
   }
 
   /// Finds the first product, and the adjustments since, in order.
-  bool traceScore(Element score) {
+  bool traceScore(Element score, int depth = 16) {
     score = skipCopies(score);
     if (auto product = absorb<MatmulOp>(score.tensor))
       return findOperands(product, score.position);
     auto map = absorb<MapOp>(score.tensor);
-    if (!map)
+    if (!map || depth == 0)
       return false;
 
     auto input = [&](int i) { return Element{map.getInputs()[i], score.position}; };
     auto through = [&](int i, Adjustment adjustment) {
       Location before = loc;
-      if (traceScore(input(i))) {
+      if (traceScore(input(i), depth - 1)) {
         adjustments.push_back(adjustment);
         return true;
       }
@@ -156,12 +157,6 @@ private:
     });
   }
 
-  Tensor overScores(Element element) const {
-    return result.wrap(element.tensor).view(shape, [&](Sizes) {
-      return sym::delinearize(element.position, shapeOf(element.tensor));
-    });
-  }
-
   Tensor build(bool differentiable) {
     // A modest fill becomes the lowest float, which is right only if nothing is done after it.
     for (const Adjustment &adjustment : ArrayRef(adjustments).drop_back(!adjustments.empty()))
@@ -190,7 +185,7 @@ private:
           mask = mask.to(DType::F32) * adjustment.number;
         continue;
       }
-      Tensor operand = overScores(adjustment.operand);
+      Tensor operand = viewOf(builder, shape, adjustment.operand);
       if (adjustment.kind == Adjustment::Add) {
         mask = mask ? mask.to(DType::F32) + operand.to(DType::F32) : operand;
         continue;

@@ -1,9 +1,10 @@
-#include "Sweep.h"
-
 #include "ingot/Dialect/Prim/Access.h"
+#include "ingot/Dialect/Prim/Control.h"
 #include "ingot/Dialect/Prim/Quantized.h"
-#include "ingot/Passes/Simplify.h"
+#include "ingot/Passes/Optimize.h"
+#include "ingot/Passes/Sweep.h"
 #include "ingot/Support/Origin.h"
+#include "ingot/Support/Target.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -16,16 +17,17 @@ using ingot::sym::Expr;
 namespace ingot {
 
 #define GEN_PASS_DEF_MERGEPRODUCTS
-#include "ingot/Passes/Simplify.h.inc"
+#include "ingot/Passes/Optimize.h.inc"
 
 namespace {
 
 /// An epilogue can tell columns apart in blocks of this many.
 constexpr int64_t kBlock = 64;
 
-bool isBlockedProjection(Operation *op) {
+bool isBlockedProjection(Operation *op, const SymbolTable &globals) {
   return isa<MatmulOp, GroupedMatmulOp>(op) && shapeOf(op->getResult(0)).size() == 2 &&
-         sym::provablyMultiple(shapeOf(op->getResult(0))[1], kBlock) && isWeight(op->getOperand(1));
+         sym::provablyMultiple(shapeOf(op->getResult(0))[1], kBlock) &&
+         isWeight(op->getOperand(1), globals);
 }
 
 Operation *soleUser(Value value) { return value.hasOneUse() ? *value.user_begin() : nullptr; }
@@ -41,36 +43,42 @@ Tensor copyHere(ImplicitLocOpBuilder &builder, Value weight, IRMapping &copies) 
 }
 
 /// The weight that the only user of a product adds to each row.
-std::optional<Element> biasOf(Value product) {
+std::optional<Element> biasOf(Value product, const SymbolTable &globals) {
   auto add = dyn_cast_or_null<MapOp>(soleUser(product));
   if (!add || add.getFn() != Fn::Add)
     return std::nullopt;
   Element bias = lookThroughViews(genericElement(add.getInputs()[add.getInputs()[0] == product]));
   bool sameForEachRow = !bias.position.mentions(axisVariables(shapeOf(product))[0]);
-  return sameForEachRow && isWeight(bias.tensor) ? std::optional(bias) : std::nullopt;
+  // A size that depends on data may have no value yet where the first sibling is.
+  return sameForEachRow && !dependsOnData(bias.position) && isWeight(bias.tensor, globals)
+             ? std::optional(bias)
+             : std::nullopt;
 }
 
-void mergeSiblings(ArrayRef<MatmulOp> siblings) {
+void mergeSiblings(ArrayRef<MatmulOp> siblings, const SymbolTable &globals) {
   ImplicitLocOpBuilder builder(siblings.front()->getLoc(), siblings.front());
   IRMapping copies;
   SmallVector<Value> olds;
   SmallVector<Tensor> weights;
   for (MatmulOp sibling : siblings) {
-    builder.setLoc(mergeOrigins(builder.getLoc(), sibling.getLoc()));
     weights.push_back(copyHere(builder, sibling.getRhs(), copies));
     olds.push_back(sibling);
   }
+  auto addOrigins = [&] {
+    Location all = builder.getFusedLoc(llvm::map_to_vector(olds, std::mem_fn(&Value::getLoc)));
+    builder.setLoc(mergeOrigins(builder.getLoc(), all));
+  };
+  addOrigins();
   Tensor merged = matmul({builder, siblings.front()->getOperand(0)}, concat(weights, 0));
 
   auto absorbUsers = [&] {
-    for (Value &old : olds) {
+    for (Value &old : olds)
       old = soleUser(old)->getResult(0);
-      builder.setLoc(mergeOrigins(builder.getLoc(), old.getLoc()));
-    }
+    addOrigins();
   };
-  if (llvm::all_of(olds, [](Value old) { return biasOf(old).has_value(); })) {
+  if (llvm::all_of(olds, [&](Value old) { return biasOf(old, globals).has_value(); })) {
     auto biases = llvm::map_to_vector(olds, [&](Value old) {
-      Element bias = biasOf(old).value_or(Element());
+      Element bias = biasOf(old, globals).value_or(Element());
       return copyHere(builder, bias.tensor, copies).view(shapeOf(old)[1], [&](Sizes at) {
         return sym::delinearize(applyMap(bias.position, {0, at[0]})[0], shapeOf(bias.tensor));
       });
@@ -162,9 +170,10 @@ void interleaveGate(Operation *product) {
 
 struct MergeProducts : impl::MergeProductsBase<MergeProducts> {
   void runOnOperation() override {
+    const SymbolTable globals(getOperation());
     llvm::MapVector<Value, SmallVector<MatmulOp>> byInput;
     getOperation().walk([&](MatmulOp op) {
-      if (isBlockedProjection(op) && !isWeight(op.getLhs()))
+      if (isBlockedProjection(op, globals) && !isWeight(op.getLhs(), globals))
         byInput[op.getLhs()].push_back(op);
     });
     for (MutableArrayRef<MatmulOp> rest : byInput.values()) {
@@ -174,7 +183,7 @@ struct MergeProducts : impl::MergeProductsBase<MergeProducts> {
         auto isAlike = [&](MatmulOp op) { return quantizationOf(op.getRhs()) == first; };
         size_t count = std::stable_partition(rest.begin(), rest.end(), isAlike) - rest.begin();
         if (count > 1)
-          mergeSiblings(rest.take_front(count));
+          mergeSiblings(rest.take_front(count), globals);
         rest = rest.drop_front(count);
       }
     }
@@ -184,7 +193,7 @@ struct MergeProducts : impl::MergeProductsBase<MergeProducts> {
 
     SmallVector<Operation *> projections;
     getOperation().walk([&](Operation *op) {
-      if (isBlockedProjection(op))
+      if (isBlockedProjection(op, globals))
         projections.push_back(op);
     });
     llvm::for_each(projections, interleaveGate);

@@ -2,8 +2,8 @@
 
 #include "ingot/Passes/Attention.h"
 
-#include "Attention.h"
 #include "EagerForms.h"
+#include "Expansions.h"
 
 #include "ingot/Dialect/Prim/Attention.h"
 #include "ingot/Dialect/Prim/Mesh.h"
@@ -18,8 +18,6 @@ namespace ingot::prim {
 namespace {
 
 using sym::Expr;
-
-Tensor rowSum(Tensor x) { return reduce(Combiner::Sum, x, {-1}, true); }
 
 /// The softmax of an attention, on tensors that are [batch, key head, head of its group, ...].
 class WrittenOut {
@@ -44,7 +42,7 @@ public:
     }
     if (op.getCausal())
       fill(isCausal(scores), -INFINITY);
-    top = reduce(Combiner::Max, scores, {-1}, true);
+    top = rowMax(scores);
     Tensor shifted = scores - where(eq(top, -INFINITY), 0, top);
     powers = exp(shifted);
     total = rowSum(powers);
@@ -148,13 +146,6 @@ AttentionGradients fusedGradients(AttentionOp op, Tensor gradient) {
 }
 
 } // namespace
-
-Tensor isCausal(Tensor scores) {
-  auto index = [&](int axis) {
-    return iota(scores.getBuilder(), scores.shape(), [&](Sizes at) { return at.end()[axis]; });
-  };
-  return index(-1) <= index(-2);
-}
 
 Tensor expandAttention(Tensor result, Target target) {
   if (auto op = result.value().getDefiningOp<AttentionOp>())
