@@ -137,7 +137,7 @@ Workspace::Workspace(plan::EntryOp entry) {
   llvm::stable_sort(slices, [&](plan::SliceOp a, plan::SliceOp b) { return key(a) < key(b); });
   const DenseMap<Value, plan::Lifetime> lifetimes = plan::computeLifetimes(entry);
   SmallVector<SmallVector<size_t>> beneath(slices.size());
-  for (auto [a, b] : plan::findLiveTogether(llvm::map_to_vector(
+  for (auto [a, b] : plan::findNeighbours(llvm::map_to_vector(
            slices, [&](plan::SliceOp slice) { return lifetimes.lookup(slice); })))
     beneath[std::max(a, b)].push_back(std::min(a, b));
 
