@@ -161,7 +161,9 @@ def test_cmake_passes_on_odd_paths_or_refuses_them(prefix, tmp_path, generator):
 
     configure("-@a b,é$x&'.pt2")
     builds = [shell("cmake", "--build", "build", cwd=tmp_path) for _ in range(2)]
-    assert ["Compiling the model" in output for output in builds] == [True, False]
+    assert "Compiling the model" in builds[0] and (tmp_path / "build/ingot/m/libm.a").exists()
+    # Ninja cannot read such a name in a depfile, and so builds again.
+    assert generator == "Ninja" or "Compiling the model" not in builds[1]
     for archive in "a;b.pt2", "$(x).pt2":
         assert "cannot pass on a path" in configure(archive, status=1)
 

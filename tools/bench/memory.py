@@ -130,7 +130,7 @@ def main() -> int:
     options = parser.parse_args()
 
     ids = torch.tensor([[1, 1000, 17, 512]])
-    peaks = []
+    peaks: list[int] = []
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         archive = Path(folder, "model.pt2")
         torch.export.save(
