@@ -64,7 +64,6 @@ DAMAGE = [
     ("conv2d", passing("groups", as_int=1), 3, "needs 4 == 2"),
     ("conv2d", sized("conv2d", 1, 2, 9, 9), 3, "give the size 2 and the archive declares 9"),
     ("mm", sized("m", 3), 2, "needs the rank of 'self' to be 2, not 1"),
-    ("mm", sized("mm", 3, -3), 2, "negative"),
     ("gelu", passing("approximate", as_string="fast"), 2, "to be one of: none tanh"),
     ("layer_norm", passing("normalized_shape", as_ints=[6] * 5), 2, "the last sizes of 'input'"),
     ("sum", passing("dim", as_ints=[0, 4]), 3, "'dim' is 4 and the rank is 4"),

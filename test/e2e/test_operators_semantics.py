@@ -122,7 +122,9 @@ def test_an_axis_that_keeps_its_size_is_not_interpolated(check: Checker) -> None
 def test_an_empty_batch(check: Checker) -> None:
     def program(x: torch.Tensor, mean: torch.Tensor, variance: torch.Tensor) -> Any:
         torch.batch_norm(x, None, None, mean, variance, True, 0.1, 1e-5, False)
-        return torch.trapezoid(x, dim=0)
+        # Eager lets an empty tensor through whatever its rank.
+        nothing = F.batch_norm(mean[:0], mean[:0], variance[:0])
+        return torch.trapezoid(x, dim=0), nothing
 
     x, statistics = torch.randn(4, 3), (torch.ones(3), torch.ones(3))
     sizes = ({0: Dim("batch", min=0)}, None, None)

@@ -1,6 +1,7 @@
 #include "ingot/Dialect/Aten/Contracts.h"
 
 #include "ingot/Dialect/Aten/OperatorNames.h"
+#include "ingot/Dialect/Aten/Steering.h"
 #include "ingot/Dialect/Prim/Expectations.h"
 #include "ingot/Support/Origin.h"
 
@@ -212,9 +213,16 @@ private:
                 prim::spell(shape));
   }
 
+  /// Eager may not look at the rank of an empty tensor, and no lowering runs for such a call.
+  bool isIdle() {
+    auto isEmpty = [](Value tensor) { return llvm::is_contained(shapeOf(tensor), sym::Expr(0)); };
+    return row.role == Role::Functional && !mayDefineSize(row) && !call.getInputs().empty() &&
+           isEmpty(call.getInputs()[0]) && llvm::all_of(call.getOutputs(), isEmpty);
+  }
+
   LogicalResult checkRanks() {
     const Ranks *ranks = ranksByName().lookup(row.name());
-    if (!ranks)
+    if (!ranks || isIdle())
       return success();
     auto [terms, resultTerm] = StringRef(ranks->terms).split("->");
     std::optional<int64_t> r;

@@ -1,5 +1,7 @@
 #include "ingot/Dialect/Prim/Attention.h"
 
+#include "Verify.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -10,38 +12,41 @@ using namespace mlir;
 namespace ingot::prim {
 namespace {
 
-using Sizes = ArrayRef<sym::Expr>;
-
-LogicalResult expect(Operation *op, StringRef role, Value value, Sizes shape, DType dtype) {
-  auto expected = TensorType::get(op->getContext(), shape, dtype);
-  if (!value || value.getType() == expected)
-    return success();
-  return op->emitOpError("expected ")
-         << role << " of type " << expected << ", got " << value.getType();
-}
-
-/// Checks the operands that `prim.attention` has too.
+/// Checks the operands that all three operations have.
 template <class Op>
 LogicalResult verifyShared(Op op) {
   Sizes q = shapeOf(op.getQuery()), v = shapeOf(op.getValue());
   DType dtype = dtypeOf(op.getQuery());
-  if (q.size() != 4 || v.size() != 4 || !isHalf(dtype))
-    return op.emitOpError("needs 16-bit float operands of rank 4");
+  if (q.size() != 4 || v.size() != 4 || !isFloat(dtype))
+    return op.emitOpError("needs float operands of rank 4");
+  if (!std::is_same_v<Op, AttentionOp> && !isHalf(dtype))
+    return op.emitOpError("needs 16-bit float operands");
   if (op.getMask() && shapeOf(op.getMask()) != Sizes({q[0], q[1], q[2], v[2]}))
     return op.emitOpError("needs a mask of shape [batch, heads, queries, keys]");
-  return failure(failed(expect(op, "keys", op.getKey(), {q[0], v[1], v[2], q[3]}, dtype)) ||
-                 failed(expect(op, "values", op.getValue(), {q[0], v[1], v[2], v[3]}, dtype)) ||
-                 failed(expect(op, "cells", op.getCells(),
-                               {q[0], sym::ceilDiv(q[2], 64), sym::ceilDiv(v[2], 64)}, DType::U8)));
+  if (op.getMask() && isInteger(dtypeOf(op.getMask())))
+    return op.emitOpError("needs a mask of bools or floats");
+  return failure(
+      failed(expectType(op, "keys", op.getKey(), {q[0], v[1], v[2], q[3]}, dtype)) ||
+      failed(expectType(op, "values", op.getValue(), {q[0], v[1], v[2], v[3]}, dtype)) ||
+      failed(expectType(op, "cells", op.getCells(),
+                        {q[0], sym::ceilDiv(q[2], 64), sym::ceilDiv(v[2], 64)}, DType::U8)));
 }
 
 } // namespace
+
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyShared(*this)))
+    return failure();
+  Sizes q = shapeOf(getQuery());
+  return expectType(*this, "a result", getResult(), {q[0], q[2], q[1], shapeOf(getValue())[3]},
+                    dtypeOf(getQuery()));
+}
 
 LogicalResult AttentionStatisticsOp::verify() {
   if (failed(verifyShared(*this)))
     return failure();
   Sizes q = shapeOf(getQuery());
-  return expect(*this, "a result", getResult(), {q[0], q[1], q[2], 2}, DType::F32);
+  return expectType(*this, "a result", getResult(), {q[0], q[1], q[2], 2}, DType::F32);
 }
 
 LogicalResult AttentionGradientOp::verify() {
@@ -53,11 +58,11 @@ LogicalResult AttentionGradientOp::verify() {
     return emitOpError("needs ofQuery or ofKeys, and both only with as many queries as keys");
   sym::Expr features = (getOfQuery() ? q[1] * q[3] : 0) + (getOfKeys() ? v[1] * (q[3] + v[3]) : 0);
   return failure(
-      failed(expect(*this, "a gradient", getGradient(), {q[0], q[1], q[2], v[3]}, dtype)) ||
-      failed(expect(*this, "statistics", getStatistics(), {q[0], q[1], q[2], 2}, DType::F32)) ||
-      failed(expect(*this, "deltas", getDeltas(), {q[0], q[2], q[1]}, DType::F32)) ||
-      failed(expect(*this, "a result", getResult(), {q[0], getOfQuery() ? q[2] : v[2], features},
-                    dtype)));
+      failed(expectType(*this, "a gradient", getGradient(), {q[0], q[1], q[2], v[3]}, dtype)) ||
+      failed(expectType(*this, "statistics", getStatistics(), {q[0], q[1], q[2], 2}, DType::F32)) ||
+      failed(expectType(*this, "deltas", getDeltas(), {q[0], q[2], q[1]}, DType::F32)) ||
+      failed(expectType(*this, "a result", getResult(),
+                        {q[0], getOfQuery() ? q[2] : v[2], features}, dtype)));
 }
 
 AttentionOperands attentionOperands(Operation *op) {

@@ -1,21 +1,20 @@
-// The verifiers of the prim operations.
+// The verifiers of the operations of PrimOps.td, but for attention.
 
-#include "ingot/Dialect/Prim/Prim.h"
+#include "Verify.h"
 
 using namespace mlir;
 
 namespace ingot::prim {
-namespace {
-
-using Sizes = ArrayRef<sym::Expr>;
 
 LogicalResult expectType(Operation *op, StringRef role, Value value, Sizes shape, DType dtype) {
   auto expected = TensorType::get(op->getContext(), shape, dtype);
-  if (value.getType() == expected)
+  if (!value || value.getType() == expected)
     return success();
   return op->emitOpError("expected ")
          << role << " of type " << expected << ", got " << value.getType();
 }
+
+namespace {
 
 LogicalResult expectResult(Operation *op, Sizes shape, DType dtype) {
   return expectType(op, "a result", op->getResult(0), shape, dtype);
@@ -228,23 +227,5 @@ LogicalResult ConvOp::verify() {
 
 LogicalResult SoftmaxOp::verify() { return expectWideFloatRows(*this, getSource()); }
 LogicalResult NormOp::verify() { return expectWideFloatRows(*this, getSource()); }
-
-LogicalResult AttentionOp::verify() {
-  Sizes q = shapeOf(getQuery()), v = shapeOf(getValue());
-  DType dtype = dtypeOf(getQuery());
-  if (q.size() != 4 || v.size() != 4 || !isFloat(dtype))
-    return emitOpError("needs float operands of rank 4");
-  if (getMask() && shapeOf(getMask()) != Sizes({q[0], q[1], q[2], v[2]}))
-    return emitOpError("needs a mask of shape [batch, heads, queries, keys]");
-  if (getMask() && isInteger(dtypeOf(getMask())))
-    return emitOpError("needs a mask of bools or floats");
-  if (getCells() &&
-      failed(expectType(*this, "cells", getCells(),
-                        {q[0], sym::ceilDiv(q[2], 64), sym::ceilDiv(v[2], 64)}, DType::U8)))
-    return failure();
-  return failure(failed(expectType(*this, "keys", getKey(), {q[0], v[1], v[2], q[3]}, dtype)) ||
-                 failed(expectType(*this, "values", getValue(), {q[0], v[1], v[2], v[3]}, dtype)) ||
-                 failed(expectResult(*this, {q[0], q[2], q[1], v[3]}, dtype)));
-}
 
 } // namespace ingot::prim
