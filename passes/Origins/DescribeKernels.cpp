@@ -151,23 +151,35 @@ private:
     }
   }
 
+  void addNodesOf(kernel::FusionOp fusion, Kernel &kernel) const {
+    DenseSet<Value> fromInputs(llvm::from_range, fusion.getBody().getArguments());
+    for (Operation &op : fusion.getBody().front().without_terminator()) {
+      const bool readsInput =
+          llvm::any_of(op.getOperands(), [&](Value value) { return fromInputs.contains(value); });
+      if (readsInput)
+        fromInputs.insert_range(op.getResults());
+      const bool isStored =
+          isa<AssertOp>(op) || llvm::any_of(op.getUsers(), llvm::IsaPred<kernel::YieldOp>);
+      // One constant serves the whole model, under the origin of whichever node made it first. So
+      // does a mask or a count, under those of every layer, which a derived function cannot sift.
+      if (isa<ConstantOp>(op) || (derived && !readsInput && !isStored))
+        continue;
+      const Nodes nodes = nodesAt(op.getLoc());
+      // Reading a node's result through a view of the compiler's own is not computing it.
+      for (const int64_t node : nodes)
+        if (isView(node) || !isa<ViewOp>(op))
+          kernel.carried.insert(node);
+      if (isStored)
+        kernel.stored.insert_range(nodes);
+    }
+  }
+
   void addKernel(Operation *op) {
     auto fusion = dyn_cast<kernel::FusionOp>(op);
     const Nodes own = fusion ? Nodes() : nodesAt(op->getLoc());
     Kernel kernel{op, own, own};
-    // One constant serves the whole model, under the origin of whichever node made it first.
     if (fusion)
-      for (Operation &inner : fusion.getBody().front().without_terminator()) {
-        if (isa<ConstantOp>(inner))
-          continue;
-        // Reading a node's result through a view of the compiler's own is not computing it.
-        const Nodes nodes = nodesAt(inner.getLoc());
-        for (const int64_t node : nodes)
-          if (isView(node) || !isa<ViewOp>(inner))
-            kernel.carried.insert(node);
-        if (isa<AssertOp>(inner) || llvm::any_of(inner.getUsers(), llvm::IsaPred<kernel::YieldOp>))
-          kernel.stored.insert_range(nodes);
-      }
+      addNodesOf(fusion, kernel);
     // The condition of a branch is stored under the branch's origin.
     if (kernel.stored.empty())
       kernel.stored = kernel.carried;

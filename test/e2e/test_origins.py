@@ -276,3 +276,16 @@ def test_branches_loops_and_sizes_from_data(tmp_path):
     assert launches["pointwise_tanh"] == 3
     assert ("gemm_bias_relu" in launches) != ("gemm_bias_sin" in launches)
     assert ingot.find_departure(archive, library, (torch.ones(4, 8),)) is None
+
+
+def test_a_backward_kernel_names_only_the_layers_near_it(tmp_path):
+    """All the norms divide by one count, whose operation has the origins of them all."""
+    layers = [layer for _ in range(6) for layer in (nn.Linear(16, 16), nn.LayerNorm(16))]
+    archive = Checker("cpu", tmp_path).export(nn.Sequential(*layers), torch.randn(32, 16))
+    norms = [
+        {origin["module"] for origin in kernel["origins"] if "layer_norm" in origin["op"]}
+        for kernel in describe(archive, tmp_path, "cpu", "--train")["kernels"]
+        if kernel["entry"] == "backward"
+    ]
+    assert len(set().union(*norms)) == 6
+    assert max(map(len, norms)) < 6
