@@ -16,7 +16,7 @@ from typing import Any
 _TOOLS = Path(__file__).resolve().parents[1]
 sys.path[:1] = [str(_TOOLS), str(_TOOLS.parent / "runtime" / "python")]
 
-from bench import jobs, report  # noqa: E402
+from bench import jobs, report, scaling  # noqa: E402
 from bench.modes import (  # noqa: E402
     COMPILED_PEERS,
     MEASURE,
@@ -78,6 +78,13 @@ def _parse() -> argparse.Namespace:
         add("--peer-timeout", type=float, default=900, help="seconds to compile one peer")
         add("--prepare-timeout", type=float, default=240, help="seconds to export and compile")
         add("--run-timeout", type=float, default=60, help="seconds to check and time one case")
+    growth = commands.add_parser(
+        "scaling",
+        help="compile time, against the number of layers",
+        description=scaling.__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    scaling.add_arguments(growth, cache, cores)
     return parser.parse_args()
 
 
@@ -142,6 +149,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if options.output:
         options.output.parent.mkdir(parents=True, exist_ok=True)
+    if options.mode == "scaling":
+        return 0 if scaling.run(options) else 1
     others = [name for name in (*WORKLOADS, *QUANTIZED) if name not in SUITE]
     extras = others if getattr(options, "extras", False) else []
     specs = [
