@@ -1,7 +1,7 @@
 #include "CustomOps.h"
 
-#include "JsonFile.h"
-
+#include "ingot/Driver/JsonFile.h"
+#include "ingot/Driver/TextFile.h"
 #include "ingot/Passes/External.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Target/CUDA/Emit.h"
@@ -9,7 +9,6 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
@@ -22,17 +21,11 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kFormat = 1;
+constexpr size_t kMostOperators = 1000, kMostKernelMegabytes = 64;
 
 bool isIdentifier(StringRef text) {
   return !text.empty() && !llvm::isDigit(text.front()) &&
          llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '_'; });
-}
-
-Error readStrings(const json::Object &object, StringRef key, std::vector<std::string> &strings) {
-  json::Path::Root root;
-  if (const json::Value *value = object.get(key); value && !json::fromJSON(*value, strings, root))
-    return createStringError("\"" + key + "\" must be a list of strings");
-  return Error::success();
 }
 
 } // namespace
@@ -50,14 +43,15 @@ llvm::Expected<CustomOps> CustomOps::read(StringRef path, bool forGpu) {
 }
 
 Error CustomOps::parse(const json::Object &root, bool forGpu) {
-  const std::optional<int64_t> format = root.getInteger("format");
-  if (format && *format != kFormat)
-    return createStringError(
-        formatv("it has format {0}, and this ingot reads format {1}", *format, kFormat));
-  if (!format || !root.getArray("operators"))
+  if (Error error = checkFormat(root, kFormat))
+    return error;
+  if (!root.getInteger("format") || !root.getArray("operators"))
     return createStringError(R"(it lacks "format" or "operators"; see docs/custom-ops.md)");
   if (Error error = checkKeys(root, {"format", "operators", "cpu", "cuda"}))
     return error;
+
+  if (root.getArray("operators")->size() > kMostOperators)
+    return createStringError(formatv("it has more than {0} operators", kMostOperators));
 
   const StringRef device = forGpu ? "cuda" : "cpu";
   for (auto [index, item] : llvm::enumerate(*root.getArray("operators")))
@@ -130,10 +124,11 @@ void CustomOps::annotate(ModuleOp module) const {
 llvm::Expected<std::string> CustomOps::embedKernels(ArrayRef<Target> targets, unsigned jobs) const {
   std::vector<cuda::KernelSource> texts;
   for (const std::string &path : kernels) {
-    auto file = llvm::MemoryBuffer::getFile(path);
+    auto file = readTextFile(path, kMostKernelMegabytes);
     if (!file)
-      return makeError(Fault::BadInput, "cannot read " + path + ": " + file.getError().message());
-    texts.push_back({path, (*file)->getBuffer().str()});
+      return makeError(Fault::BadInput,
+                       "cannot read " + path + ": " + llvm::toString(file.takeError()));
+    texts.push_back({path, *file});
   }
   std::string images, table;
   size_t count = 0;

@@ -1,12 +1,12 @@
-// Tuning files, which docs/tuning.md describes.
+// `--tuning`; see docs/tuning.md.
 
 #ifndef INGOT_LIB_DRIVER_TUNING_H
 #define INGOT_LIB_DRIVER_TUNING_H
 
+#include "TuningFile.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
-
-#include <map>
 
 namespace ingot {
 
@@ -14,17 +14,14 @@ class Tuning {
 public:
   static llvm::Expected<Tuning> read(llvm::StringRef path);
 
-  /// Tells the planning of `module` the schedules for its target.
-  void apply(mlir::ModuleOp module) const;
-  /// Fails if a planned module did not take a schedule that the file gives it, and tells `note` of
-  /// problems that the file lacks.
-  llvm::Error check(mlir::ModuleOp module,
+  /// Tells the planning of a scheduled module the file's choices, and `note` of the problems that
+  /// have none. Fails on a choice that was written by hand and is no candidate.
+  llvm::Error apply(mlir::ModuleOp module,
                     llvm::function_ref<void(const llvm::Twine &)> note) const;
 
 private:
   std::string path;
-  /// By target and problem.
-  std::map<std::pair<std::string, std::string>, std::string> schedules;
+  TuningFile file;
 };
 
 } // namespace ingot

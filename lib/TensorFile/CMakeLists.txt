@@ -1,3 +1,3 @@
 ingot_library(IngotTensorFile
-  SOURCES Npy.cpp Npz.cpp Safetensors.cpp TensorFile.cpp
-  DEPENDS ${INGOT_MINIZIP} IngotSupport)
+  SOURCES Elements.cpp Npy.cpp Npz.cpp Safetensors.cpp TensorFile.cpp
+  DEPENDS ${INGOT_MINIZIP} IngotRuntime IngotSupport)

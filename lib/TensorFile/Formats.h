@@ -13,7 +13,7 @@ inline constexpr llvm::StringLiteral npyMagic = "\x93NUMPY";
 inline llvm::Error malformed(const llvm::Twine &text) { return makeError(Fault::BadInput, text); }
 
 llvm::Expected<std::vector<HostTensor>> readSafetensors(llvm::StringRef bytes);
-void writeSafetensors(llvm::ArrayRef<HostTensor> tensors, llvm::raw_ostream &os);
+llvm::Error writeSafetensors(llvm::ArrayRef<HostTensor> tensors, llvm::raw_ostream &os);
 
 llvm::Expected<HostTensor> readNpy(llvm::StringRef bytes);
 /// What precedes the tensor's bytes in a .npy file.

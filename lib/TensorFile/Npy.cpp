@@ -11,75 +11,156 @@ using namespace llvm;
 namespace ingot::tensorfile {
 namespace {
 
-constexpr std::pair<DType, StringLiteral> spellings[] = {
-    {DType::Bool, "b1"}, {DType::U8, "u1"},  {DType::I8, "i1"},
-    {DType::I16, "i2"},  {DType::I32, "i4"}, {DType::I64, "i8"},
-    {DType::F16, "f2"},  {DType::F32, "f4"}, {DType::F64, "f8"}};
+/// NumPy's own limit.
+constexpr size_t kMostHeaderBytes = 10000;
 
-/// The header from the start of the value of `key`, or nothing if it has no such key.
-StringRef valueOf(StringRef header, StringRef key) {
-  return header.split(("'" + key + "'").str()).second.split(':').second.ltrim();
+/// NumPy writes the code. Other programs may write the letter or the type's name, which it reads.
+struct Spelling {
+  DType dtype;
+  StringLiteral code, letter;
+};
+
+constexpr Spelling spellings[] = {
+    {DType::Bool, "b1", "?"}, {DType::U8, "u1", "B"},  {DType::I8, "i1", "b"},
+    {DType::I16, "i2", "h"},  {DType::I32, "i4", "i"}, {DType::I64, "i8", "q"},
+    {DType::F16, "f2", "e"},  {DType::F32, "f4", "f"}, {DType::F64, "f8", "d"}};
+
+std::optional<DType> dtypeOf(StringRef descriptor) {
+  const StringRef bare = descriptor.substr(descriptor.find_first_of("<>|=") == 0);
+  for (const Spelling &row : spellings)
+    if (bare == row.code || bare == row.letter || descriptor == dtypeName(row.dtype))
+      return row.dtype;
+  return std::nullopt;
 }
 
-std::optional<std::vector<int64_t>> parseShape(StringRef text) {
-  if (!text.consume_front("("))
+/// The dictionary, in any order and with either kind of quotes.
+class Header {
+public:
+  /// False unless the text has the three keys and no other.
+  bool parse(StringRef text) {
+    rest = text;
+    if (!take("{"))
+      return false;
+    while (!take("}"))
+      if (!parseItem() || !(take(",") || rest.starts_with("}")))
+        return false;
+    return rest.trim().empty() && descriptor && fortranOrder && shape;
+  }
+
+  std::optional<StringRef> descriptor;
+  std::optional<bool> fortranOrder;
+  std::optional<std::vector<int64_t>> shape;
+
+private:
+  bool take(StringRef token) {
+    rest = rest.ltrim();
+    return rest.consume_front(token);
+  }
+
+  std::optional<StringRef> parseString() {
+    for (const StringRef quote : {"'", "\""})
+      if (take(quote)) {
+        const StringRef text = rest.substr(0, rest.find(quote));
+        rest = rest.drop_front(text.size());
+        return take(quote) ? std::optional(text) : std::nullopt;
+      }
     return std::nullopt;
-  std::vector<int64_t> shape;
-  for (; !text.starts_with(")"); text = text.ltrim(", "))
-    if (text.consumeInteger(10, shape.emplace_back()))
-      return std::nullopt;
-  return shape;
+  }
+
+  bool parseItem() {
+    const std::optional<StringRef> key = parseString();
+    if (!take(":"))
+      return false;
+    if (key == "descr") {
+      descriptor = take("[") ? "structured" : parseString();
+      return descriptor.has_value();
+    }
+    if (key == "fortran_order") {
+      fortranOrder = take("True");
+      return *fortranOrder || take("False");
+    }
+    return key == "shape" && parseShape();
+  }
+
+  bool parseShape() {
+    shape.emplace();
+    if (!take("("))
+      return false;
+    while (!take(")")) {
+      if (rest.consumeInteger(10, shape->emplace_back()))
+        return false;
+      rest.consume_front("L"); // Python 2's long integers
+      if (!take(",") && !rest.starts_with(")"))
+        return false;
+    }
+    return true;
+  }
+
+  StringRef rest;
+};
+
+/// Takes the header's text off the front of `bytes`.
+Expected<StringRef> takeHeader(StringRef &bytes) {
+  if (!bytes.consume_front(npyMagic))
+    return malformed("not a .npy array");
+  if (bytes.size() < 6)
+    return malformed("the array is truncated inside its header");
+  const unsigned major = bytes.bytes_begin()[0], minor = bytes.bytes_begin()[1];
+  if (major < 1 || major > 3 || minor != 0)
+    return malformed(formatv(
+        "the array has version {0}.{1} of its format, and ingot reads 1.0 to 3.0", major, minor));
+  const size_t length = major == 1 ? support::endian::read16le(bytes.data() + 2)
+                                   : support::endian::read32le(bytes.data() + 2);
+  bytes = bytes.drop_front(major == 1 ? 4 : 6);
+  if (length > kMostHeaderBytes)
+    return malformed(formatv("the array's header has more than {0} bytes", kMostHeaderBytes));
+  if (length > bytes.size())
+    return malformed("the array is truncated inside its header");
+  return std::exchange(bytes, bytes.drop_front(length)).take_front(length);
 }
 
 } // namespace
 
 Expected<HostTensor> readNpy(StringRef bytes) {
-  if (!bytes.consume_front(npyMagic))
-    return malformed("not a .npy array");
-  if (bytes.size() < 6)
-    return malformed("the array is truncated inside its header");
-  bool shortLength = bytes.front() == 1;
-  size_t length = shortLength ? support::endian::read16le(bytes.data() + 2)
-                              : support::endian::read32le(bytes.data() + 2);
-  bytes = bytes.drop_front(shortLength ? 4 : 6);
-  if (length > bytes.size())
-    return malformed("the array is truncated inside its header");
-  StringRef header = bytes.take_front(length), data = bytes.drop_front(length);
-
-  StringRef descriptor = valueOf(header, "descr"), fortran = valueOf(header, "fortran_order");
-  std::optional<std::vector<int64_t>> shape = parseShape(valueOf(header, "shape"));
-  if (descriptor.empty() || fortran.empty() || !shape)
-    return malformed("the array's header lacks a valid descr, fortran_order or shape");
-  descriptor = descriptor.consume_front("'") ? descriptor.split('\'').first : "structured";
-  const auto *row =
-      find_if(spellings, [&](auto &row) { return row.second == descriptor.ltrim("<>|="); });
-  if (row == std::end(spellings))
+  Expected<StringRef> text = takeHeader(bytes);
+  if (!text)
+    return text.takeError();
+  Header header;
+  const bool valid = header.parse(*text);
+  const StringRef descriptor = header.descriptor.value_or("");
+  const std::optional<DType> dtype = dtypeOf(descriptor);
+  if (header.descriptor && !dtype)
     return malformed("the array has the dtype '" + descriptor + "', which ingot does not read");
+  if (!valid)
+    return malformed("the array's header lacks a valid descr, fortran_order or shape");
+  const std::vector<int64_t> &shape = *header.shape;
+  if (shape.size() > kMostTensorAxes)
+    return malformed(formatv("the array has more than {0} axes", kMostTensorAxes));
 
-  std::optional<int64_t> size = tensorBytes(row->first, *shape);
+  std::optional<int64_t> size = tensorBytes(*dtype, shape);
   if (!size)
     return malformed("the array's shape is impossible");
-  if (uint64_t(*size) > data.size())
+  if (uint64_t(*size) > bytes.size())
     return malformed(
-        formatv("the array is truncated: it has {0} of {1} bytes", data.size(), *size));
+        formatv("the array is truncated: it has {0} of {1} bytes", bytes.size(), *size));
 
-  HostTensor tensor{"", row->first, *shape, {data.begin(), data.begin() + *size}};
+  HostTensor tensor{"", *dtype, shape, {bytes.begin(), bytes.begin() + *size}};
   if (descriptor.starts_with(">"))
     for (auto at = tensor.bytes.begin(); at != tensor.bytes.end(); at += byteSize(tensor.dtype))
       std::reverse(at, at + byteSize(tensor.dtype));
-  if (!fortran.starts_with("True"))
+  if (!*header.fortranOrder)
     return tensor;
   std::ranges::reverse(tensor.shape);
-  return permuteAxes(std::move(tensor), to_vector(reverse(seq<int32_t>(shape->size()))));
+  return permuteAxes(std::move(tensor), to_vector(reverse(seq<int32_t>(int32_t(shape.size())))));
 }
 
 Expected<std::string> npyHeader(const HostTensor &tensor) {
-  const auto *row = find_if(spellings, [&](auto &row) { return row.first == tensor.dtype; });
+  const auto *row = find_if(spellings, [&](auto &row) { return row.dtype == tensor.dtype; });
   if (row == std::end(spellings))
     return malformed("'" + tensor.name + "' is " + dtypeName(tensor.dtype) +
                      ", which NumPy's formats cannot hold; use .safetensors");
 
-  std::string text = ("{'descr': '<" + row->second + "', 'fortran_order': False, 'shape': (").str();
+  std::string text = ("{'descr': '<" + row->code + "', 'fortran_order': False, 'shape': (").str();
   for (int64_t size : tensor.shape)
     text += std::to_string(size) + ",";
   text += ")}";

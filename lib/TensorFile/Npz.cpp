@@ -3,6 +3,7 @@
 #include "Formats.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
@@ -13,7 +14,10 @@ namespace ingot::tensorfile {
 namespace {
 
 /// minizip counts the bytes of one read or write in 32 bits.
-constexpr size_t pieceBytes = 1 << 20;
+constexpr size_t kPieceBytes = 1 << 20;
+/// Past this, NumPy writes 64-bit sizes and offsets, which some releases of minizip misread.
+constexpr uint64_t kMostBytes = uint64_t(2) << 30;
+constexpr size_t kMostArrays = 10000;
 
 /// Memory that minizip takes for a file. It reads `contents`, and writes `written`.
 struct MemoryFile {
@@ -53,27 +57,49 @@ struct MemoryFile {
   }
 };
 
-Expected<HostTensor> readMember(unzFile zip) {
-  unz_file_info64 info;
-  std::string name(UINT16_MAX, '\0'); // minizip-ng takes this size in 16 bits.
-  if (unzGetCurrentFileInfo64(zip, &info, name.data(), name.size(), nullptr, 0, nullptr, 0))
-    return malformed("the zip archive is damaged");
-  // Some releases of minizip hand back the marker that stands for a 64-bit size or offset.
-  if (info.uncompressed_size == UINT32_MAX || unzOpenCurrentFile(zip))
-    return malformed("the zip archive is damaged, not compressed with deflate, or too large; "
-                     "use .safetensors for more than 2 GiB");
-  name.resize(info.size_filename);
+/// Calls `visit` with each member as the current one.
+Error forEachMember(unzFile zip, function_ref<Error(const unz_file_info64 &)> visit) {
+  for (int status = unzGoToFirstFile(zip); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(zip)) {
+    unz_file_info64 info;
+    if (status != UNZ_OK || unzGetCurrentFileInfo64(zip, &info, nullptr, 0, nullptr, 0, nullptr, 0))
+      return malformed("the zip archive is damaged");
+    if (Error error = visit(info))
+      return error;
+  }
+  return Error::success();
+}
 
-  // Memory grows with what is really there, not with the size that the archive claims.
+Error checkLimits(unzFile zip) {
+  uint64_t count = 0, bytes = 0;
+  return forEachMember(zip, [&](const unz_file_info64 &info) -> Error {
+    bytes = SaturatingAdd<uint64_t>(bytes, info.uncompressed_size);
+    if (++count > kMostArrays || bytes > kMostBytes)
+      return malformed(formatv("a .npz file may hold {0} arrays and {1} GiB; use .safetensors",
+                               kMostArrays, kMostBytes >> 30));
+    return Error::success();
+  });
+}
+
+Expected<HostTensor> readMember(unzFile zip, const unz_file_info64 &info) {
+  unz_file_info64 again;
+  std::string name(info.size_filename, '\0');
+  if (unzGetCurrentFileInfo64(zip, &again, name.data(), name.size(), nullptr, 0, nullptr, 0) ||
+      unzOpenCurrentFile(zip))
+    return malformed("the zip archive is damaged, or not compressed with deflate");
+  if (StringRef(name).contains('\0'))
+    return malformed("the zip archive is damaged");
+
+  // Memory grows with what is really there, and never past the size that the archive claims.
   std::string contents;
-  int count;
-  do {
-    size_t have = contents.size();
-    contents.resize(have + pieceBytes);
-    count = unzReadCurrentFile(zip, &contents[have], pieceBytes);
+  int count = 1;
+  while (count > 0 && contents.size() < info.uncompressed_size) {
+    const size_t have = contents.size();
+    contents.resize(std::min<uint64_t>(have + kPieceBytes, info.uncompressed_size));
+    count = unzReadCurrentFile(zip, &contents[have], contents.size() - have);
     contents.resize(have + std::max(count, 0));
-  } while (count > 0);
-  if (unzCloseCurrentFile(zip) != UNZ_OK || count < 0)
+  }
+  if (unzCloseCurrentFile(zip) != UNZ_OK || count <= 0)
     return malformed(name + " is damaged");
 
   Expected<HostTensor> tensor = readNpy(contents);
@@ -90,12 +116,15 @@ bool writeMember(zipFile zip, StringRef name, StringRef header, StringRef data) 
   info.tmz_date.tm_year = 1980; // The format's first day, so that equal tensors give equal files.
   info.tmz_date.tm_mday = 1;
   bool large = header.size() + data.size() >= UINT32_MAX;
-  if (zipOpenNewFileInZip64(zip, (name + ".npy").str().c_str(), &info, nullptr, 0, nullptr, 0,
-                            nullptr, /*method=*/0, /*level=*/0, large))
+  constexpr unsigned kNameIsUtf8 = 1 << 11;
+  if (zipOpenNewFileInZip4_64(zip, (name + ".npy").str().c_str(), &info, nullptr, 0, nullptr, 0,
+                              nullptr, /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0,
+                              /*password=*/nullptr, 0,
+                              /*versionMadeBy=*/0, kNameIsUtf8, large))
     return false;
   for (StringRef part : {header, data})
-    for (; !part.empty(); part = part.substr(pieceBytes))
-      if (zipWriteInFileInZip(zip, part.data(), std::min(part.size(), pieceBytes)))
+    for (; !part.empty(); part = part.substr(kPieceBytes))
+      if (zipWriteInFileInZip(zip, part.data(), std::min(part.size(), kPieceBytes)))
         return false;
   return zipCloseFileInZip(zip) == ZIP_OK;
 }
@@ -115,29 +144,30 @@ Expected<std::vector<HostTensor>> readNpz(StringRef bytes) {
     return malformed("the zip archive is truncated or damaged");
   scope_exit close([&] { unzClose(zip); });
 
-  for (int status = unzGoToFirstFile(zip); status != UNZ_END_OF_LIST_OF_FILE;
-       status = unzGoToNextFile(zip)) {
-    if (status != UNZ_OK)
-      return malformed("the zip archive is damaged");
-    if (Error error = readMember(zip).moveInto(tensors.emplace_back()))
-      return error;
-  }
+  if (Error error = checkLimits(zip))
+    return error;
+  if (Error error = forEachMember(zip, [&](const unz_file_info64 &info) {
+        return readMember(zip, info).moveInto(tensors.emplace_back());
+      }))
+    return error;
   return tensors;
 }
 
 Error writeNpz(ArrayRef<HostTensor> tensors, raw_ostream &os) {
   std::vector<std::string> headers;
-  for (const HostTensor &tensor : tensors)
+  for (const HostTensor &tensor : tensors) {
+    if (tensor.name.size() + strlen(".npy") > UINT16_MAX || StringRef(tensor.name).contains('\0'))
+      return malformed("a .npz file cannot hold an array named '" + tensor.name + "'");
     if (Error error = npyHeader(tensor).moveInto(headers.emplace_back()))
       return error;
+  }
 
   MemoryFile file;
   zlib_filefunc64_def functions = file.functions();
   zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
   bool written = zip != nullptr;
   for (auto [tensor, header] : zip_equal(tensors, headers))
-    written = written &&
-              writeMember(zip, tensor.name, header, {tensor.bytes.data(), tensor.bytes.size()});
+    written = written && writeMember(zip, tensor.name, header, bytesOf(tensor));
   if (zipClose(zip, nullptr) != ZIP_OK || !written)
     return makeError(Fault::Environment, "out of memory for the zip archive");
   os << file.written;

@@ -1,7 +1,10 @@
 #include "Formats.h"
 
-#include "llvm/Support/MathExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
@@ -11,6 +14,8 @@ namespace ingot {
 namespace {
 
 Expected<std::vector<HostTensor>> readContents(StringRef bytes) {
+  if (bytes.starts_with("version https://git-lfs"))
+    return malformed("it is a Git LFS pointer; `git lfs pull` fetches the file");
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"))
     return readNpz(bytes);
   if (bytes.starts_with(npyMagic)) {
@@ -24,11 +29,19 @@ Expected<std::vector<HostTensor>> readContents(StringRef bytes) {
   return malformed(bytes.empty() ? "the file is empty" : "not a .safetensors, .npy or .npz file");
 }
 
+Error checkNames(ArrayRef<HostTensor> tensors) {
+  StringSet<> names;
+  for (const HostTensor &tensor : tensors)
+    if (!names.insert(tensor.name).second)
+      return malformed("two tensors are named '" + tensor.name + "'");
+  return Error::success();
+}
+
 Error writeContents(StringRef extension, ArrayRef<HostTensor> tensors, raw_ostream &os) {
-  if (extension == ".safetensors") {
-    writeSafetensors(tensors, os);
-    return Error::success();
-  }
+  if (Error error = checkNames(tensors))
+    return error;
+  if (extension == ".safetensors")
+    return writeSafetensors(tensors, os);
   if (extension == ".npz")
     return writeNpz(tensors, os);
   if (extension != ".npy")
@@ -39,7 +52,7 @@ Error writeContents(StringRef extension, ArrayRef<HostTensor> tensors, raw_ostre
   Expected<std::string> header = npyHeader(tensors.front());
   if (!header)
     return header.takeError();
-  os << *header << StringRef(tensors.front().bytes.data(), tensors.front().bytes.size());
+  os << *header << bytesOf(tensors.front());
   return Error::success();
 }
 
@@ -88,12 +101,19 @@ HostTensor permuteAxes(HostTensor tensor, ArrayRef<int32_t> axes) {
 }
 
 Expected<std::vector<HostTensor>> readTensors(StringRef path) {
+  // A pipe is read to its end, but a device may have none.
+  if (sys::fs::get_file_type(path) == sys::fs::file_type::character_file)
+    return malformed("cannot read " + path + ": it is a device");
   auto file = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
   if (!file)
     return malformed("cannot read " + path + ": " + file.getError().message());
-  Expected<std::vector<HostTensor>> tensors = readContents((*file)->getBuffer());
-  if (!tensors)
-    return inFile(path, tensors.takeError());
+  return parseTensors(path, (*file)->getBuffer());
+}
+
+Expected<std::vector<HostTensor>> parseTensors(StringRef path, StringRef bytes) {
+  Expected<std::vector<HostTensor>> tensors = readContents(bytes);
+  if (Error error = tensors ? checkNames(*tensors) : tensors.takeError())
+    return inFile(path, std::move(error));
   // Kernels rely on a boolean being 0 or 1.
   for (HostTensor &tensor : *tensors)
     if (tensor.dtype == DType::Bool)

@@ -98,7 +98,8 @@ def test_help_and_version():
 
 def test_ops():
     assert "aten.add.Tensor" in run_ingot("ops").stdout.splitlines()
-    names = [op["name"] for op in json.loads(run_ingot("ops", "conv", "--json").stdout)]
+    listing = json.loads(run_ingot("ops", "conv", "--json").stdout)
+    names = [op["name"] for op in listing]
     assert "aten.conv2d.default" in names
     assert all("conv" in name for name in names)
 
@@ -194,9 +195,9 @@ BAD_INPUTS = {
     "empty": b"",
     "not a .safetensors": b"some other kind of file",
     "truncated inside its header": save({"x": torch.ones(3)})[:20],
-    "truncated inside 'x'": save({"x": torch.ones(3)})[:-1],
-    "not valid JSON": struct.pack("<Q", 2) + b"{]",
-    "lacks a valid": safetensors({"x": {"dtype": "F32", "shape": [-1], "data_offsets": [0, 0]}}),
+    "'x' lies past the end": save({"x": torch.ones(3)})[:-1],
+    "damaged, near byte 1": struct.pack("<Q", 2) + b"{]",
+    "lacks a valid": safetensors({"x": {"dtype": "F32", "data_offsets": [0, 0]}}),
     "do not fit": safetensors({"x": {"dtype": "F32", "shape": [2**62], "data_offsets": [0, 0]}}),
     "dtype U32": safetensors({"x": {"dtype": "U32", "shape": [0], "data_offsets": [0, 0]}}),
     "23 of 24 bytes": npy(X)[:-1],

@@ -211,11 +211,16 @@ def test_sizes_can_be_changed_and_a_library_explained(tower, tmp_path):
 def test_refusals(tower, tmp_path):
     page, profile, compiled = tmp_path / "page.html", tmp_path / "profile.json", tower["cpu"]
     explain = "explain", compiled.archive, "--target=cpu", "-o", page, "--profile", profile
-    assert "cannot read" in run_ingot(*explain, status=2).stderr
-    for text in ("[", bench(compiled, "--json")):
+    assert "No such file" in run_ingot(*explain, status=2).stderr
+    for text, cause in [
+        ("[", "not a JSON object"),
+        ("[" * 100_000, "nests over"),
+        (bench(compiled, "--json"), "bench --profile --json"),
+    ]:
         profile.write_text(text)
-        assert "bench --profile --json" in run_ingot(*explain, status=2).stderr
-    profile.write_text(bench(compiled, "--profile", "--json"))
+        assert cause in run_ingot(*explain, status=2).stderr
+    # As PowerShell's `>` saves it
+    profile.write_text(bench(compiled, "--profile", "--json"), encoding="utf-16", newline="\r\n")
     assert "another library" in run_ingot(*explain, "--no-fuse", status=2).stderr
     assert not page.exists()
     for path in (compiled.archive, compiled.library):

@@ -152,6 +152,7 @@ def test_refusals(built):
     assert "'../a'" in check_golden(first, *record, "--case", "../a", status=2).stderr
     check_golden(first, *record)
     assert "itself" in check_golden(first, *record, "--after", "forward", status=2).stderr
+    assert "absent" in check_golden(first, "--weights", "absent", status=2).stderr
 
     shutil.copytree("golden", "good")
     for name, old, new, status, message in [
@@ -160,6 +161,9 @@ def test_refusals(built):
         ("forward.case.txt", "[1, 4]", "[1, 5]", 2, "txt:6: error: x is float32[1, 5], but has 4"),
         ("forward.case.txt", "int64[]\n  1", "int64[]\n  1.5", 2, "'1.5' is not a value of int64"),
         ("forward.case.txt", "rtol 0.0001", "rtol -1", 2, "cannot read `rtol -1`"),
+        ("forward.case.txt", "[1, 4]", "[1, 3]", 2, "x is float32[1, 3], but has more"),
+        ("forward.case.txt", "input scale", "input x", 2, "the input x is given twice"),
+        ("forward.case.txt", "entry", "after ../a\nentry", 2, "not the name of a case"),
         ("forward.case.txt", "[1, 4]", "[2, 2]", 1, "the call fails: "),
         ("forward.case.txt", "input x", "input z", 1, "the input 'x' was not recorded"),
     ]:

@@ -217,6 +217,7 @@ def test_archives_that_hold_collectives(check, tmp_path):
     def refusal(*flags):
         return run_ingot("compile", archives[0], "--emit=plan", *flags, status=2).stderr
 
+    assert "not supported" not in run_ingot("inspect", archives[0]).stdout
     assert "as in --mesh tp=2" in refusal()
     assert "has 2 ranks, but --mesh gives it 4" in refusal("--mesh", "tp=4")
     plan = write_plan(tmp_path, {"format": 1, "groups": {"0": "tp"}})

@@ -1,6 +1,7 @@
 """Lazy libraries, tuning files and several targets, against the mock driver and its clock."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -59,8 +60,8 @@ def cache(lazy, tmp_path_factory):
     return folder
 
 
-def tuning_file(path, gemm, schedule):
-    choice = {"target": "sm_90a", "problem": gemm["problem"], "schedule": schedule}
+def tuning_file(path, gemm, schedule, **more):
+    choice = {"target": "sm_90a", "problem": gemm["problem"], "schedule": schedule, **more}
     path.write_text(json.dumps({"format": 1, "choices": [choice]}))
     return path
 
@@ -104,7 +105,7 @@ def test_tune_writes_what_compile_replays(check, archive, lazy, gemm, cache, tmp
 def test_a_file_fixes_a_choice_for_compile_and_for_tune(check, archive, gemm, cache, tmp_path):
     last = gemm["schedules"][-1]
     file = tuning_file(tmp_path / "tuning.json", gemm, last)
-    file.write_text("\ufeff" + file.read_text() + "\r\n")
+    file.write_text(file.read_text() + "\r\n", encoding="utf-16")
     kernels = check.compile(archive, "--kernels", "lazy", "--tuning", file).inspect()["kernels"]
     assert [kernel["schedules"] for kernel in kernels if "problem" in kernel] == [[last]]
     done = run_on_mock(compiler_path(), "tune", archive, "--tuning", file, INGOT_CACHE=cache)
@@ -135,6 +136,31 @@ def test_a_stale_tuning_file_is_noticed(archive, gemm, tmp_path):
     assert "no such candidate" in run_ingot(*command, file, status=2).stderr
     tuning_file(file, {"problem": "another model's"}, "any")
     assert "has no schedule for 1 of the 1 problems" in run_ingot(*command, file).stderr
+
+
+def test_a_measured_file_outlives_its_release(archive, gemm, cache, tmp_path):
+    file, library = tmp_path / "tuning.json", tmp_path / "libm.so"
+
+    def schedules(*choices):
+        rows = [{"target": "sm_90a", "problem": p, "schedule": s, "untuned": s} for p, s in choices]
+        file.write_text(json.dumps({"format": 1, "choices": rows}))
+        options = "--target", "sm_90a", "--kernels", "lazy", "--tuning", file
+        run_ingot("compile", archive, "-o", library, *options)
+        kernels = json.loads(run_ingot("inspect", library, "--json").stdout)["kernels"]
+        return next(kernel["schedules"] for kernel in kernels if "problem" in kernel)
+
+    def drifted(by):
+        pattern = r"(epilogue=\d+/\d+/)(\d+)"
+        return re.sub(pattern, lambda found: f"{found[1]}{int(found[2]) + by}", gemm["problem"])
+
+    near, far = gemm["schedules"][-2:]
+    assert schedules((drifted(9), near), (drifted(10), far)) == [near]
+    assert schedules((drifted(1), near), (drifted(0), far)) == [far]
+    assert schedules((drifted(1).replace("epilogue=", "epilogue=1"), near)) == gemm["schedules"]
+    assert schedules((drifted(0), "retired")) == gemm["schedules"]
+    done = run_on_mock(compiler_path(), "tune", archive, "--tuning", file, INGOT_CACHE=cache)
+    (choice,) = json.loads(done.stdout)["choices"]
+    assert choice["schedule"] in gemm["schedules"]
 
 
 def test_each_gpu_takes_its_own_target_and_they_share_weights(check, archive, tmp_path):

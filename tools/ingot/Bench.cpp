@@ -12,7 +12,7 @@ namespace ingot::cli {
 namespace {
 
 /// Long enough to hide the cost of synchronizing and of reading the clock.
-constexpr double secondsPerRound = 0.05;
+constexpr double kSecondsPerRound = 0.05;
 
 struct Options {
   SessionOptions session;
@@ -72,7 +72,7 @@ Error run(const Options &options) {
   for (double *seconds : {&first, &warm, &warm})
     if (Error error = secondsPerCall(*session, 1).moveInto(*seconds))
       return error;
-  int64_t calls = options.calls ? options.calls : int64_t(std::ceil(secondsPerRound / warm));
+  int64_t calls = options.calls ? options.calls : int64_t(std::ceil(kSecondsPerRound / warm));
 
   std::vector<double> times(options.rounds);
   for (double &time : times)
@@ -86,17 +86,23 @@ Error run(const Options &options) {
     if (Error error = hostSeconds(*session).moveInto(host))
       return error;
 
-  Json result = {{"entry", session->entry().name}, {"target", session->info().target},
-                 {"rounds", options.rounds},       {"calls", calls},
-                 {"median_ms", 1e3 * median},      {"min_ms", 1e3 * times.front()},
-                 {"max_ms", 1e3 * times.back()},   {"first_call_ms", 1e3 * first},
-                 {"host_ms", 1e3 * host},          {"load_ms", 1e3 * load}};
+  Json result = {{"format", kJsonFormat},
+                 {"entry", session->entry().name},
+                 {"target", session->info().target},
+                 {"rounds", options.rounds},
+                 {"calls", calls},
+                 {"median_ms", 1e3 * median},
+                 {"min_ms", 1e3 * times.front()},
+                 {"max_ms", 1e3 * times.back()},
+                 {"first_call_ms", 1e3 * first},
+                 {"host_ms", 1e3 * host},
+                 {"load_ms", 1e3 * load}};
   if (options.profile)
     if (Error error =
             profileKernels(*session, options.session, options.rounds).moveInto(result["profile"]))
       return error;
   if (options.json) {
-    printJson(result);
+    outs() << jsonText(result);
     return Error::success();
   }
   outs() << formatv(

@@ -1,8 +1,8 @@
 add_executable(ingot
-  Bench.cpp Check.cpp Compile.cpp CompileArguments.cpp Depfile.cpp Elements.cpp Explain.cpp
-  GoldenCase.cpp GoldenStructure.cpp Help.cpp Inspect.cpp Main.cpp Metadata.cpp Ops.cpp Output.cpp
-  Peaks.cpp Profile.cpp Run.cpp SampleInputs.cpp Session.cpp Sharding.cpp TrainingArguments.cpp
-  Tune.cpp)
+  Bench.cpp Check.cpp Compile.cpp CompileArguments.cpp Depfile.cpp Explain.cpp
+  GoldenCase.cpp GoldenFolder.cpp GoldenStructure.cpp GoldenText.cpp Help.cpp Inspect.cpp Main.cpp
+  Metadata.cpp Ops.cpp Output.cpp Peaks.cpp Profile.cpp Run.cpp SampleInputs.cpp Session.cpp
+  Sharding.cpp TrainingArguments.cpp Tune.cpp)
 file(GLOB page CONFIGURE_DEPENDS explain/*)
 ingot_embed(ingot ingotExplainFiles ${page})
 target_link_libraries(ingot PRIVATE IngotDriver IngotArchive IngotAten IngotLink IngotTensorFile)

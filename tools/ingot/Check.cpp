@@ -38,21 +38,18 @@ struct Verdict {
   std::string name, path, detail;
 };
 
-/// Splits the library's refusal of a call, which is a finding, from failures to make it.
-Error takeRefusal(Error error, std::string &refusal) {
-  return handleErrors(std::move(error), [&](std::unique_ptr<UserError> cause) -> Error {
-    if (cause->fault != Fault::BadInput)
-      return Error(std::move(cause));
-    refusal = cause->text;
-    return Error::success();
-  });
-}
+/// A recorded call, made again.
+struct Outcome {
+  GoldenCase golden;
+  std::vector<HostTensor> results;
+  /// Why the library refused the call, which is a finding and no failure of the command.
+  std::string refusal;
+};
 
 std::string escapeXml(StringRef raw) {
   std::string result;
   raw_string_ostream os(result);
-  printHTMLEscaped(raw, os);
-  std::ranges::replace_if(result, [](unsigned char c) { return c < ' ' && c != '\n'; }, '?');
+  printHTMLEscaped(printableLines(raw), os);
   return result;
 }
 
@@ -78,12 +75,11 @@ void printJunit(StringRef suite, ArrayRef<Verdict> verdicts, raw_ostream &os) {
 
 class Checker {
 public:
-  Checker(const Options &options, Json metadata) : options(options), metadata(std::move(metadata)) {
-    SmallString<128> path(options.folder);
-    sys::path::append(path, text(this->metadata.at("target")) + ".structure.txt");
-    structurePath = path.str();
+  Checker(const Options &options, Json metadata)
+      : options(options), metadata(std::move(metadata)), folder(options.folder),
+        target(text(this->metadata.at("target"))), structurePath(folder.structurePath(target)) {
     if (options.only != "structure")
-      names = GoldenCase::list(options.folder);
+      names = folder.listCases();
   }
 
   Error check() {
@@ -98,7 +94,7 @@ public:
       note("checking only structure, as " + options.folder + " has no recorded call");
 
     if (hasStructure) {
-      Expected<std::string> diff = compareStructure(structurePath, describeStructure(metadata));
+      Expected<std::string> diff = folder.compareStructure(target, describeStructure(metadata));
       if (!diff)
         return diff.takeError();
       judge("structure", structurePath, *diff);
@@ -108,25 +104,23 @@ public:
 
   Error update() {
     if (std::error_code code = sys::fs::create_directories(options.folder))
-      return badInput("cannot make the folder " + options.folder + ": " + code.message());
+      return makeError(code == std::errc::not_a_directory ? Fault::BadInput : Fault::Environment,
+                       "cannot make the folder " + options.folder + ": " + code.message());
     if (options.only != "structure")
       if (Error error = updateCases())
         return error;
     if (options.only == "numerics")
       return Error::success();
     const std::string structure = describeStructure(metadata);
-    if (expectedToOptional(compareStructure(structurePath, structure)) == "")
+    if (expectedToOptional(folder.compareStructure(target, structure)) == "")
       return Error::success();
-    return announce(structurePath, writeFile(structurePath, [&](raw_ostream &os) {
-                      os << structure;
-                      return Error::success();
-                    }));
+    return announce(structurePath, writeFile(structurePath, structure));
   }
 
 private:
   static Error announce(StringRef path, Error error) {
     if (!error)
-      outs() << "wrote " << path << '\n';
+      outs() << "wrote " << printable(path) << '\n';
     return error;
   }
 
@@ -134,9 +128,10 @@ private:
     verdicts.push_back(
         {difference.empty() ? Verdict::Same : Verdict::Differs, name, path, difference});
     if (difference.empty())
-      outs() << "ok       " << name << '\n';
+      outs() << "ok       " << printable(name) << '\n';
     else
-      outs() << "DIFFERS  " << name << ", from " << path << '\n' << difference;
+      outs() << "DIFFERS  " << printable(name + ", from " + path) << '\n'
+             << printableLines(difference);
   }
 
   /// A difference outranks a missing GPU, so that a machine without one still fails on structure.
@@ -165,15 +160,12 @@ private:
 
   Error checkCases() {
     for (const std::string &name : names) {
-      std::vector<GoldenCase> calls;
-      std::vector<HostTensor> results;
-      std::string refusal;
-      if (Error error = readHistory(name).moveInto(calls))
-        return error;
-      if (Error error = takeRefusal(replay(calls).moveInto(results), refusal))
-        return error;
-      judge("case " + name, GoldenCase::pathOf(options.folder, name),
-            refusal.empty() ? calls.back().compare(results) : "the call fails: " + refusal + "\n");
+      Expected<Outcome> outcome = rerun(name);
+      if (!outcome)
+        return outcome.takeError();
+      judge("case " + name, folder.casePath(name),
+            outcome->refusal.empty() ? outcome->golden.compare(outcome->results)
+                                     : "the call fails: " + outcome->refusal + "\n");
     }
     return Error::success();
   }
@@ -199,18 +191,14 @@ private:
 
   /// Rewrites a case's results, unless they still hold: noise must not churn the files.
   Error refresh(const std::string &name) {
-    std::vector<GoldenCase> calls;
-    std::vector<HostTensor> results;
-    std::string refusal;
-    if (Error error = readHistory(name).moveInto(calls))
-      return error;
-    if (Error error = takeRefusal(replay(calls).moveInto(results), refusal))
-      return error;
+    Expected<Outcome> outcome = rerun(name);
+    if (!outcome)
+      return outcome.takeError();
+    auto &[golden, results, refusal] = *outcome;
     if (!refusal.empty())
       return badInput(formatv("the inputs in {0} no longer fit: {1}\n  note: delete that file, or "
                               "record it anew with --case {2}",
-                              GoldenCase::pathOf(options.folder, name), refusal, name));
-    GoldenCase &golden = calls.back();
+                              folder.casePath(name), refusal, name));
     if (golden.compare(results).empty() && !options.rtol && !options.atol)
       return Error::success();
     if (golden.source != kOwnSource)
@@ -221,11 +209,14 @@ private:
   }
 
   Error record(StringRef entry) {
+    if (!options.after.empty() && !isCaseName(options.after))
+      return badInput("'" + options.after + "' is not the name of a case");
     if (Error error = session->chooseEntry(entry))
       return error;
     const std::string name = options.name.empty() ? session->entry().name : options.name;
-    if (!all_of(name, [](char c) { return isAlnum(c) || StringRef("_-.").contains(c); }))
-      return badInput("the name of a case may hold letters, digits, '_', '-' and '.', unlike '" +
+    if (!isCaseName(name))
+      return badInput("the name of a case may hold letters, digits, '_', '-' and, after the first, "
+                      "'.', unlike '" +
                       name + "'");
     std::vector<GoldenCase> calls;
     if (!options.after.empty())
@@ -238,6 +229,9 @@ private:
                 .moveInto(golden.inputs))
       return error;
 
+    if (options.expected.empty())
+      if (Error error = start())
+        return error;
     Expected<std::vector<HostTensor>> results =
         options.expected.empty() ? replay(calls) : readTensors(options.expected);
     if (!results)
@@ -259,6 +253,8 @@ private:
     if (!options.precise.empty())
       if (Error error = readTensors(options.precise).moveInto(precise))
         return error;
+    if (precise.size() == 1 && precise.front().name.empty())
+      precise.front().name = "output_0";
     for (HostTensor &tensor : results) {
       // These bytes are the library's own business, and include padding.
       if (metadata.contains("training") && tensor.name == "saved")
@@ -274,7 +270,7 @@ private:
           {std::move(tensor),
            {options.rtol.value_or(tolerance.rtol), options.atol.value_or(tolerance.atol)}});
     }
-    return announce(GoldenCase::pathOf(options.folder, name), golden.write(options.folder, name));
+    return announce(folder.casePath(name), folder.writeCase(name, golden));
   }
 
   /// The calls that lead up to case `name`, and then its own. `next` is to come after them.
@@ -283,13 +279,14 @@ private:
     for (std::set<std::string> seen{next.str()}; !name.empty(); name = calls.back().after) {
       if (!seen.insert(name).second)
         return badInput("the case '" + name + "' comes after itself");
-      if (Error error = GoldenCase::read(options.folder, name).moveInto(calls.emplace_back()))
+      if (Error error = folder.readCase(name).moveInto(calls.emplace_back()))
         return error;
     }
     std::ranges::reverse(calls);
     return calls;
   }
 
+  /// Makes the library ready for a call on fresh state.
   Error start() {
     if (!session)
       if (Error error = Session::peek(options.session).moveInto(session))
@@ -298,10 +295,27 @@ private:
                              : session->start(options.session);
   }
 
-  /// Makes the calls on fresh state, and returns the results of the last.
-  Expected<std::vector<HostTensor>> replay(ArrayRef<GoldenCase> calls) {
+  Expected<Outcome> rerun(const std::string &name) {
+    std::vector<GoldenCase> calls;
+    if (Error error = readHistory(name).moveInto(calls))
+      return error;
     if (Error error = start())
       return error;
+    Outcome outcome;
+    if (Error error = handleErrors(replay(calls).moveInto(outcome.results),
+                                   [&](std::unique_ptr<UserError> cause) -> Error {
+                                     if (cause->fault != Fault::BadInput)
+                                       return Error(std::move(cause));
+                                     outcome.refusal = cause->text;
+                                     return Error::success();
+                                   }))
+      return error;
+    outcome.golden = std::move(calls.back());
+    return outcome;
+  }
+
+  /// Makes the calls, after `start`, and returns the results of the last.
+  Expected<std::vector<HostTensor>> replay(ArrayRef<GoldenCase> calls) {
     for (const GoldenCase &call : calls) {
       if (Error error = session->chooseEntry(call.entry))
         return error;
@@ -328,7 +342,8 @@ private:
 
   const Options &options;
   const Json metadata;
-  std::string structurePath;
+  const GoldenFolder folder;
+  const std::string target, structurePath;
   std::vector<std::string> names;
   std::unique_ptr<Session> session;
   std::vector<Verdict> verdicts;

@@ -23,6 +23,9 @@ Action defineOps(CLI::App &command);
 Action defineRun(CLI::App &command);
 Action defineTune(CLI::App &command);
 
+/// The `format` of what `--json` prints. It rises only if a key changes its meaning.
+constexpr int kJsonFormat = 1;
+
 /// Lines for stderr: `note` unless --quiet is given, and `trace` only with --verbose.
 void note(const llvm::Twine &text);
 void trace(const llvm::Twine &text);

@@ -25,9 +25,33 @@ struct Options {
 
 Error emit(const CompileOptions &compile, const Options &options) {
   Stage stage = find_if(stages, [&](auto &row) { return row.first == options.emit; })->second;
-  if (options.output.empty() || options.output == "-")
-    return printStage(compile, stage, outs());
-  return writeFile(options.output, [&](raw_ostream &os) { return printStage(compile, stage, os); });
+  return writeFile(options.output.empty() ? "-" : options.output,
+                   [&](raw_ostream &os) { return printStage(compile, stage, os); });
+}
+
+Error build(CompileOptions compile, StringRef depfilePath) {
+  std::vector<std::string> inputs;
+  for (const EntrySource &entry : compile.entries)
+    inputs.push_back(entry.path);
+  for (const std::string &path : {compile.tuning, compile.customOps})
+    if (!path.empty())
+      inputs.push_back(path);
+  compile.onRead = [&](StringRef path) { inputs.push_back(path.str()); };
+  // A depfile that cannot be written should fail the command before the library is replaced.
+  if (!depfilePath.empty())
+    if (Error error = joinErrors(printDepfile(depfilePath, compile.output, inputs).takeError(),
+                                 checkWritable(depfilePath)))
+      return error;
+
+  auto start = std::chrono::steady_clock::now();
+  if (Error error = compileLibrary(compile))
+    return error;
+  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  trace(formatv("wrote {0} in {1:f2} s", compile.output, elapsed.count()));
+  if (depfilePath.empty())
+    return Error::success();
+  Expected<std::string> text = printDepfile(depfilePath, compile.output, inputs);
+  return text ? writeFile(depfilePath, *text) : text.takeError();
 }
 
 Error run(const Options &options) {
@@ -46,20 +70,7 @@ Error run(const Options &options) {
   }
 
   compile.output = options.output;
-  std::vector<std::string> inputs;
-  for (const EntrySource &entry : compile.entries)
-    inputs.push_back(entry.path);
-  for (const std::string &path : {compile.tuning, compile.customOps})
-    if (!path.empty())
-      inputs.push_back(path);
-  compile.onRead = [&](StringRef path) { inputs.push_back(path.str()); };
-  auto start = std::chrono::steady_clock::now();
-  if (Error error = compileLibrary(compile))
-    return error;
-  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  trace(formatv("wrote {0} in {1:f2} s", options.output, elapsed.count()));
-  return options.depfile.empty() ? Error::success()
-                                 : writeDepfile(options.depfile, options.output, inputs);
+  return build(compile, options.depfile);
 }
 
 } // namespace

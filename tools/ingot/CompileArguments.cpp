@@ -78,6 +78,10 @@ Expected<CompileOptions> CompileArguments::resolve(StringRef output) const {
   for (const EntrySource &entry : options.entries)
     if (sys::fs::equivalent(entry.path, output))
       return badInput("the output would overwrite the archive " + entry.path);
+  for (const std::string &input :
+       concat<const std::string>(std::array{customOps, shard}, weightsFrom))
+    if (sys::fs::equivalent(input, output))
+      return badInput("the output would overwrite " + input);
   options.pipeline.fuse = !noFuse;
   options.pipeline.functionalize = !noFunctionalize;
   options.pipeline.dce = dce;

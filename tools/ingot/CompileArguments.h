@@ -20,7 +20,7 @@ struct CompileArguments {
   TrainingArguments training;
 
   void declare(CLI::App &command);
-  /// Refuses an `output` that is one of the archives. The options' own output is left empty.
+  /// Refuses an `output` that is one of the inputs. The options' own output is left empty.
   llvm::Expected<CompileOptions> resolve(llvm::StringRef output) const;
 };
 

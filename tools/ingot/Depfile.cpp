@@ -23,7 +23,7 @@ static std::string escape(StringRef path) {
   return text;
 }
 
-Error writeDepfile(StringRef path, StringRef target, ArrayRef<std::string> inputs) {
+Expected<std::string> printDepfile(StringRef path, StringRef target, ArrayRef<std::string> inputs) {
   std::set<std::string> files(inputs.begin(), inputs.end());
   for (const std::string &input : inputs) {
     std::error_code code;
@@ -31,24 +31,33 @@ Error writeDepfile(StringRef path, StringRef target, ArrayRef<std::string> input
          file.increment(code))
       files.insert(file->path());
   }
-  if (sys::fs::equivalent(path, target))
-    return badInput("the depfile would overwrite " + target);
-  for (const StringRef file : files) {
-    if (sys::fs::equivalent(path, file))
+  auto checkName = [&](StringRef file) -> Error {
+    if (file == path || sys::fs::equivalent(path, file))
       return badInput("the depfile would overwrite " + file);
-    if (file.contains('\n') || target.contains('\n'))
-      return badInput("a depfile cannot name a path that has a line break");
-  }
-  return writeFile(path, [&](raw_ostream &os) {
-    os << escape(target) << ':';
-    for (const std::string &file : files)
-      os << " \\\n  " << escape(file);
-    os << '\n';
-    // With a rule for each, Make does not stop when an input is no longer there.
-    for (const std::string &file : files)
-      os << '\n' << escape(file) << ":\n";
+    // Make would run what follows a semicolon, and no spelling of these suits Ninja too.
+    if (file.find_first_of(";|\n\r") != StringRef::npos || file.ends_with("\\"))
+      return badInput("a depfile cannot name '" + printable(file) +
+                      "', which has ';', '|', a line break or a final backslash");
     return Error::success();
-  });
+  };
+  for (const StringRef file : files)
+    if (Error error = checkName(file))
+      return error;
+  if (Error error = checkName(target))
+    return error;
+
+  std::string text = escape(target) + ":";
+  // Make takes a rule whose first input has '=' for an assignment.
+  if (StringRef(*files.begin()).contains('='))
+    text += " " + escape(sys::fs::getMainExecutable(nullptr, nullptr));
+  for (const std::string &file : files)
+    text += " \\\n  " + escape(file);
+  text += '\n';
+  // With a rule for each, Make does not stop when an input is no longer there.
+  for (const StringRef file : files)
+    if (file.find_first_of("=%") == StringRef::npos)
+      text += "\n" + escape(file) + ":\n";
+  return text;
 }
 
 } // namespace ingot::cli

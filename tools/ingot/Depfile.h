@@ -10,9 +10,10 @@
 
 namespace ingot::cli {
 
-/// An input that is a folder stands for itself and for everything in it.
-llvm::Error writeDepfile(llvm::StringRef path, llvm::StringRef target,
-                         llvm::ArrayRef<std::string> inputs);
+/// The text of the depfile at `path`. An input that is a folder stands for itself and for
+/// everything in it.
+llvm::Expected<std::string> printDepfile(llvm::StringRef path, llvm::StringRef target,
+                                         llvm::ArrayRef<std::string> inputs);
 
 } // namespace ingot::cli
 

@@ -5,11 +5,11 @@
 #include "Profile.h"
 
 #include "ingot/Archive/Stacks.h"
+#include "ingot/Driver/TextFile.h"
 #include "ingot/Support/Embedded.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
 extern "C" const ingot::EmbeddedFile ingotExplainFiles[];
@@ -122,12 +122,13 @@ Error describeArchives(const Options &options, Json &page) {
 }
 
 Expected<Json> readProfile(const std::string &path) {
-  auto file = MemoryBuffer::getFile(path);
-  if (!file)
-    return badInput("cannot read " + path + ": " + file.getError().message());
-  Json bench = Json::parse((*file)->getBuffer().str(), nullptr, /*allow_exceptions=*/false);
+  constexpr size_t kMostMegabytes = 64;
+  Expected<std::string> contents = readTextFile(path, kMostMegabytes);
+  Expected<Json> bench = contents ? parseReport(*contents) : contents.takeError();
+  if (!bench)
+    return badInput("cannot use the profile " + path + ": " + toString(bench.takeError()));
   const Json::json_pointer format("/profile/format");
-  if (!bench.contains(format) || bench.at(format) != kProfileFormat)
+  if (!bench->contains(format) || bench->at(format) != kProfileFormat)
     return badInput(path + " is not what this version of `ingot bench --profile --json` prints");
   return bench;
 }
@@ -176,6 +177,8 @@ void printPage(const Json &page, raw_ostream &os) {
 Error run(const Options &options) try {
   const std::string &first = options.compile.archives.front();
   Json page = {{"lines", Json::array()}, {"code", Json::object()}};
+  if (sys::fs::equivalent(options.profile, options.output))
+    return badInput("the output would overwrite " + options.profile);
   if (!options.profile.empty())
     if (Error error = readProfile(options.profile).moveInto(page["bench"]))
       return error;
@@ -195,16 +198,13 @@ Error run(const Options &options) try {
     if (Error error = matchProfile(options.profile, page))
       return error;
 
-  if (options.output == "-") {
-    printPage(page, outs());
-    return Error::success();
-  }
   if (Error error = writeFile(options.output, [&](raw_ostream &os) {
         printPage(page, os);
         return Error::success();
       }))
     return error;
-  note("wrote " + options.output);
+  if (options.output != "-")
+    note("wrote " + options.output);
   return Error::success();
 } catch (const Json::exception &problem) {
   return badInput(Twine("the metadata or the profile is damaged: ") + problem.what());

@@ -1,30 +1,25 @@
-// The file of a recorded call: small tensors as text, and large ones in a safetensors file beside
-// it.
+#include "GoldenCase.h"
 
-#include "Commands.h"
-#include "Golden.h"
+#include "GoldenText.h"
+
+#include "ingot/Support/Error.h"
+#include "ingot/TensorFile/Elements.h"
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
+
+#include <cmath>
 
 using namespace llvm;
 
 namespace ingot::cli {
 namespace {
 
-constexpr StringLiteral kHeading = "ingot golden case 1", kSuffix = ".case.txt";
-constexpr size_t kMostElementsAsText = 4096, kElementsInALine = 8;
-
-std::string pathIn(StringRef folder, const Twine &file) {
-  SmallString<128> path(folder);
-  sys::path::append(path, file);
-  return std::string(path);
-}
+constexpr StringLiteral kHeading = "ingot golden case 1";
+constexpr size_t kMostElementsAsText = 4096, kElementsInALine = 8, kMostTensors = 100'000;
 
 std::string brief(double value) {
   std::string result;
@@ -33,7 +28,7 @@ std::string brief(double value) {
 }
 
 std::string hashOf(const HostTensor &tensor) {
-  return utohexstr(xxh3_64bits(StringRef(tensor.bytes.data(), tensor.bytes.size())), true, 16);
+  return utohexstr(xxh3_64bits(bytesOf(tensor)), true, 16);
 }
 
 /// Of the finite elements.
@@ -86,7 +81,10 @@ double excess(const GoldenResult &golden, const HostTensor &actual, size_t index
     return 0;
   if (!std::isfinite(want) || !std::isfinite(got))
     return INFINITY;
-  return std::abs(got - want) / (golden.tolerance.atol + golden.tolerance.rtol * std::abs(want));
+  // A tolerance may be infinite.
+  const double room =
+      golden.tolerance.atol + (want == 0 ? 0 : golden.tolerance.rtol * std::abs(want));
+  return std::isinf(room) ? 0 : std::abs(got - want) / room;
 }
 
 void compareResult(const GoldenResult &golden, const HostTensor &actual, raw_ostream &os) {
@@ -131,17 +129,19 @@ void printElements(const HostTensor &tensor, raw_ostream &os) {
   }
 }
 
+StringRef takeWord(StringRef &text) {
+  StringRef word;
+  std::tie(word, text) = getToken(text);
+  return word;
+}
+
 class CaseReader {
 public:
-  CaseReader(StringRef folder, StringRef name)
-      : path(GoldenCase::pathOf(folder, name)),
-        storePath(pathIn(folder, name + ".case.safetensors")) {}
+  CaseReader(StringRef path, GoldenCase::StoreReader readStore)
+      : path(path), readStore(readStore) {}
 
-  Expected<GoldenCase> read() {
-    auto file = MemoryBuffer::getFile(path);
-    if (!file)
-      return badInput("cannot read " + path + ": " + file.getError().message());
-    if (Error error = skipHeading(path, (*file)->getBuffer(), kHeading).moveInto(rest))
+  Expected<GoldenCase> read(StringRef text) {
+    if (Error error = skipHeading(path, text, kHeading).moveInto(rest))
       return error;
     while (!rest.empty())
       if (Error error = readLine(nextLine().trim()))
@@ -160,7 +160,7 @@ private:
   }
 
   Error refuse(const Twine &cause) const {
-    return badInput(path + ":" + Twine(number) + ": error: " + cause);
+    return makeError(Fault::BadInput, path + ":" + Twine(number) + ": error: " + cause);
   }
 
   Error readLine(StringRef line) {
@@ -171,6 +171,8 @@ private:
       GoldenResult &golden = result.results.emplace_back();
       return readTensor(word, value, golden.tensor, &golden.tolerance);
     }
+    if (word == "after" && !isCaseName(value))
+      return refuse("'" + value + "' is not the name of a case");
     if (word == "entry")
       result.entry = value;
     else if (word == "after")
@@ -194,37 +196,45 @@ private:
     bool valid = dtype && tail.contains(']');
     tensor.name = name;
     tensor.dtype = dtype.value_or(DType::F32);
+    if (sizes.count(',') >= kMostTensorAxes)
+      return refuse(formatv("a tensor has at most {0} axes", kMostTensorAxes));
     if (!sizes.empty())
       for (StringRef size : split(sizes, ','))
         valid &= !size.trim().getAsInteger(10, tensor.shape.emplace_back());
     const std::optional<int64_t> bytes = tensorBytes(tensor.dtype, tensor.shape);
     if (!valid || !bytes)
       return refuse("expected a name and a type, as in `" + role + " x float32[2, 3]`");
+    const std::string key = (role + "." + name).str();
+    if (!seen.insert(key).second)
+      return refuse("the " + role + " " + name + " is given twice");
+    if (seen.size() > kMostTensors)
+      return refuse(formatv("a case has at most {0} tensors", kMostTensors));
 
-    SmallVector<StringRef> words;
-    SplitString(settings, words);
     StringRef hash;
-    for (size_t i = 0; i < words.size(); i += 2) {
-      StringRef key = words[i], value = i + 1 < words.size() ? words[i + 1] : "";
+    for (settings = settings.split('#').first; !settings.ltrim().empty();) {
+      const StringRef word = takeWord(settings), value = takeWord(settings);
       double limit = 0;
-      if (key == "stored" && !value.empty())
+      if (word == "stored" && !value.empty())
         hash = value;
-      else if (tolerance && (key == "rtol" || key == "atol") && to_float(value, limit) &&
-               limit >= 0)
-        (key == "rtol" ? tolerance->rtol : tolerance->atol) = limit;
+      else if (tolerance && (word == "rtol" || word == "atol") && !value.empty() &&
+               to_float(value, limit) && limit >= 0)
+        (word == "rtol" ? tolerance->rtol : tolerance->atol) = limit;
       else
-        return refuse("cannot read `" + key + " " + value + "`");
+        return refuse("cannot read `" + word + " " + value + "`");
     }
-    return hash.empty() ? readElements(tensor, *bytes) : fetch(role, tensor, hash);
+    return hash.empty() ? readElements(tensor, *bytes) : fetch(key, tensor, hash);
   }
 
   Error readElements(HostTensor &tensor, int64_t bytes) {
-    while (rest.starts_with(" ")) {
-      SmallVector<StringRef> words;
-      SplitString(nextLine().split('#').first, words);
-      for (StringRef word : words)
+    while (rest.starts_with(" ") || rest.starts_with("\t")) {
+      StringRef line = nextLine().split('#').first;
+      for (StringRef word; !(word = takeWord(line)).empty();) {
+        if (std::ssize(tensor.bytes) == bytes)
+          return refuse(
+              formatv("{0} is {1}, but has more elements", tensor.name, typeText(tensor)));
         if (!appendElement(tensor, word))
           return refuse("'" + word + "' is not a value of " + dtypeName(tensor.dtype));
+      }
     }
     if (std::ssize(tensor.bytes) != bytes)
       return refuse(formatv("{0} is {1}, but has {2} elements", tensor.name, typeText(tensor),
@@ -232,23 +242,32 @@ private:
     return Error::success();
   }
 
-  Error fetch(StringRef role, HostTensor &tensor, StringRef hash) {
-    if (store.empty())
-      if (Error error = readTensors(storePath).moveInto(store))
-        return error;
-    const std::string key = (role + "." + tensor.name).str();
-    auto found = find_if(store, [&](const HostTensor &stored) { return stored.name == key; });
-    if (found == store.end() || typeText(*found) != typeText(tensor) || hashOf(*found) != hash)
-      return refuse(storePath + " does not hold the " + tensor.name + " that this file describes");
-    tensor.bytes = std::move(found->bytes);
+  Error fetch(StringRef key, HostTensor &tensor, StringRef hash) {
+    if (store.empty()) {
+      Expected<std::vector<HostTensor>> tensors = readStore();
+      if (!tensors)
+        return tensors.takeError();
+      for (HostTensor &stored : *tensors) {
+        HostTensor &slot = store[stored.name];
+        slot = std::move(stored);
+      }
+    }
+    const auto found = store.find(key);
+    if (found == store.end() || typeText(found->second) != typeText(tensor) ||
+        hashOf(found->second) != hash)
+      return refuse("the case's safetensors file does not hold the " + tensor.name +
+                    " that this line describes");
+    tensor.bytes = std::move(found->second.bytes);
     return Error::success();
   }
 
-  const std::string path, storePath;
+  const StringRef path;
+  const GoldenCase::StoreReader readStore;
   StringRef rest;
   unsigned number = 1;
   GoldenCase result;
-  std::vector<HostTensor> store;
+  StringSet<> seen;
+  StringMap<HostTensor> store;
 };
 
 } // namespace
@@ -273,30 +292,24 @@ void Tolerance::admit(const HostTensor &golden, const HostTensor &precise) {
   }
 }
 
-std::vector<std::string> GoldenCase::list(StringRef folder) {
-  std::vector<std::string> names;
-  std::error_code code;
-  for (sys::fs::directory_iterator file(folder, code), end; !code && file != end;
-       file.increment(code))
-    if (StringRef name = sys::path::filename(file->path()); name.consume_back(kSuffix))
-      names.push_back(name.str());
-  sort(names);
-  return names;
+bool isCaseName(StringRef name) {
+  return !name.empty() && !name.starts_with(".") &&
+         all_of(name, [](char c) { return isAlnum(c) || StringRef("_-.").contains(c); });
 }
 
-std::string GoldenCase::pathOf(StringRef folder, StringRef name) {
-  return pathIn(folder, name + kSuffix);
+Expected<GoldenCase> GoldenCase::parse(StringRef path, StringRef text, StoreReader readStore) {
+  return CaseReader(path, readStore).read(text);
 }
 
-Expected<GoldenCase> GoldenCase::read(StringRef folder, StringRef name) {
-  return CaseReader(folder, name).read();
-}
-
-Error GoldenCase::write(StringRef folder, StringRef name) const {
+Expected<std::string> GoldenCase::print(std::vector<HostTensor> &store) const {
   std::string contents;
   raw_string_ostream os(contents);
-  std::vector<HostTensor> store;
-  auto print = [&](StringRef role, const HostTensor &tensor, const Tolerance *tolerance) {
+  StringSet<> seen;
+  std::optional<std::string> unfit;
+  auto add = [&](StringRef role, const HostTensor &tensor, const Tolerance *tolerance) {
+    const std::string key = (role + "." + tensor.name).str();
+    if (StringRef(key).contains('\n') || !seen.insert(key).second)
+      unfit = tensor.name;
     os << formatv("\n{0} {1} {2}", role, tensor.name, typeText(tensor));
     if (tolerance && isFloat(tensor.dtype))
       os << formatv(" rtol {0} atol {1}", brief(tolerance->rtol), brief(tolerance->atol));
@@ -305,39 +318,33 @@ Error GoldenCase::write(StringRef folder, StringRef name) const {
     const Statistics statistics(tensor);
     os << formatv(" stored {0}\n  # from {1} to {2}, root mean square {3}\n", hashOf(tensor),
                   brief(statistics.min), brief(statistics.max), brief(statistics.rms));
-    store.emplace_back(tensor).name.insert(0, role.str() + ".");
+    store.emplace_back(tensor).name = key;
   };
   os << kHeading << "\nentry " << entry << '\n';
   if (!after.empty())
     os << "after " << after << '\n';
-  os << "source " << source << '\n';
+  os << "source " << join(split(source, '\n'), " ") << '\n';
   for (const HostTensor &input : inputs)
-    print("input", input, nullptr);
+    add("input", input, nullptr);
   for (const GoldenResult &result : results)
-    print("result", result.tensor, &result.tolerance);
-
-  // Both files are complete before either replaces its predecessor.
-  const std::string storePath = pathIn(folder, name + ".case.safetensors");
-  return writeFile(pathOf(folder, name), [&](raw_ostream &file) -> Error {
-    (file << contents).flush();
-    if (store.empty())
-      return Error::success();
-    return writeFile(storePath,
-                     [&](raw_ostream &stored) { return writeTensors(storePath, store, stored); });
-  });
+    add("result", result.tensor, &result.tolerance);
+  if (unfit)
+    return makeError(Fault::BadInput, "cannot record '" + *unfit +
+                                          "': its name has a line break, or is another's too");
+  return contents;
 }
 
 std::string GoldenCase::compare(ArrayRef<HostTensor> actual) const {
   std::string report;
   raw_string_ostream os(report);
-  for (const GoldenResult &golden : results) {
-    const auto *found = find_if(
-        actual, [&](const HostTensor &tensor) { return tensor.name == golden.tensor.name; });
-    if (found == actual.end())
-      os << golden.tensor.name << ": the library no longer has it\n";
-    else
+  StringMap<const HostTensor *> byName;
+  for (const HostTensor &tensor : actual)
+    byName.try_emplace(tensor.name, &tensor);
+  for (const GoldenResult &golden : results)
+    if (const HostTensor *found = byName.lookup(golden.tensor.name))
       compareResult(golden, *found, os);
-  }
+    else
+      os << golden.tensor.name << ": the library no longer has it\n";
   return report;
 }
 

@@ -5,6 +5,8 @@
 #include "Sharding.h"
 
 #include "ingot/Archive/Description.h"
+#include "ingot/Link/Metadata.h"
+#include "ingot/Passes/External.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -55,7 +57,8 @@ Json toJson(const archive::Description &archive) {
   }
   for (const auto &op : archive.operators)
     operators.push_back({{"name", op.name}, {"calls", op.calls}, {"supported", op.supported}});
-  return {{"torch_version", archive.torchVersion},
+  return {{"format", kJsonFormat},
+          {"torch_version", archive.torchVersion},
           {"schema_version", archive.schemaVersion},
           {"weight_bytes", archive.weightBytes},
           {"entries", Json::array({entry})},
@@ -64,6 +67,7 @@ Json toJson(const archive::Description &archive) {
 }
 
 Expected<Json> describeArchive(StringRef path) {
+  declareCollectives();
   auto opened = archive::Archive::open(path);
   if (!opened)
     return opened.takeError();
@@ -129,20 +133,20 @@ void printFragments(const Json &kernels) {
   for (auto [index, kernel] : enumerate(kernels)) {
     const std::string module = kernel.value("module", "");
     outs() << formatv("{0}kernel {1}: {2}{3}\n", index ? "\n" : "", index, text(kernel.at("name")),
-                      module.empty() ? "" : " in " + module);
+                      module.empty() ? "" : " in " + printable(module));
     SetVector<StringRef> sources;
     for (const Json &origin : kernel.at("origins"))
       sources.insert(origin.at("source").get_ref<const std::string &>());
     sources.remove("");
     if (!sources.empty())
-      outs() << "  # from " << join(sources, ", ") << '\n';
+      outs() << "  # from " << printable(join(sources, ", ")) << '\n';
     for (const Json &producer : kernel.value("producers", Json::array()))
       outs() << formatv("  # not fused with kernel {0}: {1}\n", text(producer.at("kernel")),
                         text(producer.at("reason")));
     const std::string fragment = kernel.value("fragment", "");
     for (StringRef line : split(fragment, '\n'))
       if (!line.empty())
-        outs() << "  " << line << '\n';
+        outs() << "  " << printable(line) << '\n';
   }
 }
 
@@ -195,7 +199,7 @@ Error run(const Options &options) try {
   if (!info)
     return info.takeError();
   if (options.json)
-    printJson(*info);
+    outs() << jsonText(*info);
   else if (options.fragments)
     printFragments(info->at("kernels"));
   else

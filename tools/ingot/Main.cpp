@@ -2,6 +2,7 @@
 
 #include "Commands.h"
 #include "Help.h"
+#include "Output.h"
 
 #include "ingot/Support/Progress.h"
 
@@ -12,6 +13,9 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
+#include <fcntl.h>
+#include <sstream>
+#include <unistd.h>
 
 using namespace llvm;
 using namespace ingot;
@@ -40,7 +44,7 @@ constexpr Command commands[] = {
 int fail(Fault fault, StringRef text) {
   // A message that points into the model brings its own prefix.
   bool prefixed = text.split('\n').first.contains("error: ");
-  spdlog::error("{}{}", prefixed ? "" : "ingot: error: ", text.rtrim('\n').str());
+  spdlog::error("{}{}", prefixed ? "" : "ingot: error: ", printableLines(text.rtrim('\n')));
   return static_cast<int>(fault);
 }
 
@@ -54,14 +58,26 @@ int report(Error error) {
   return status;
 }
 
-Error flushResults() {
+/// Results that did not reach stdout make any command fail.
+int finish(Error result) {
   outs().flush();
-  std::error_code code = outs().error();
+  const std::error_code code = outs().error();
   outs().clear_error();
-  // A reader such as `head` may leave early.
-  if (!code || code == std::errc::broken_pipe)
-    return Error::success();
-  return makeError(Fault::Environment, "cannot write to stdout: " + code.message());
+  errs().clear_error();
+  const int status = report(std::move(result));
+  if (!code)
+    return status;
+  // A reader such as `head` may leave early, which is no news to anyone.
+  if (code == std::errc::broken_pipe)
+    return static_cast<int>(Fault::Environment);
+  return fail(Fault::Environment, "cannot write to stdout: " + code.message());
+}
+
+/// The next file to be opened would take a closed descriptor, and get what is printed there.
+void holdStandardDescriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (fcntl(descriptor, F_GETFD) < 0)
+      open("/dev/null", descriptor == STDERR_FILENO ? O_WRONLY : O_RDONLY);
 }
 
 [[noreturn]] void outOfMemory(void *, const char *, bool) {
@@ -73,11 +89,12 @@ Error flushResults() {
 
 void cli::note(const Twine &text) {
   Progress::erase();
-  spdlog::info("ingot: {}", text.str());
+  spdlog::info("ingot: {}", printableLines(text.str()));
 }
-void cli::trace(const Twine &text) { spdlog::debug("ingot: {}", text.str()); }
+void cli::trace(const Twine &text) { spdlog::debug("ingot: {}", printableLines(text.str())); }
 
 int main(int argc, char **argv) {
+  holdStandardDescriptors();
   InitLLVM llvm(argc, argv, /*InstallPipeSignalExitHandler=*/false);
   setBugReportMsg("ingot crashed. This is a bug: please report it with the text below.\n");
   install_bad_alloc_error_handler(outOfMemory);
@@ -104,7 +121,10 @@ int main(int argc, char **argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success &request) {
-    return app.exit(request);
+    std::ostringstream text;
+    app.exit(request, text);
+    outs() << text.str();
+    return finish(Error::success());
   } catch (const CLI::ParseError &error) {
     std::vector<CLI::App *> chosen = app.get_subcommands();
     std::string command = chosen.empty() ? "ingot" : "ingot " + chosen.front()->get_name();
@@ -114,10 +134,8 @@ int main(int argc, char **argv) {
   if (spdlog::should_log(spdlog::level::info))
     Progress::enable();
   for (auto &[parser, action] : actions)
-    if (parser->parsed()) {
-      Error result = action();
-      return report(joinErrors(std::move(result), flushResults()));
-    }
-  errs() << app.help();
+    if (parser->parsed())
+      return finish(action());
+  spdlog::error("{}", StringRef(app.help()).rtrim().str());
   return static_cast<int>(Fault::BadInput);
 }

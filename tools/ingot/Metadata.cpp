@@ -1,8 +1,12 @@
 #include "Metadata.h"
 
+#include "Commands.h"
+
+#include "ingot/Driver/JsonFile.h"
 #include "ingot/Link/Metadata.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -11,6 +15,8 @@ using namespace llvm;
 namespace ingot::cli {
 
 bool isLibrary(StringRef path) {
+  if (!sys::fs::is_regular_file(path))
+    return false;
   auto file = MemoryBuffer::getFile(path, false, /*RequiresNullTerminator=*/false);
   const StringRef bytes = file ? (*file)->getBuffer() : "";
   return bytes.starts_with("\177ELF") || bytes.starts_with("!<arch>\n");
@@ -20,11 +26,24 @@ Expected<Json> describeLibrary(StringRef path) {
   Expected<std::string> metadata = readMetadata(path);
   if (!metadata)
     return metadata.takeError();
-  return Json::parse(*metadata);
+  Expected<Json> parsed = parseReport(*metadata);
+  if (!parsed)
+    return badInput(path + ": its metadata is damaged: " + toString(parsed.takeError()));
+  return parsed;
+}
+
+Expected<Json> parseReport(StringRef text) {
+  constexpr size_t kMostValues = 50'000'000;
+  if (Error error = checkJsonLimits(text, kMostValues))
+    return error;
+  Json report = Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
+  if (!report.is_object())
+    return createStringError("it is not a JSON object");
+  return report;
 }
 
 std::string text(const Json &value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  return printable(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
 std::string bytesText(const Json &size) {

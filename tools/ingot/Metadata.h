@@ -13,7 +13,10 @@ bool isLibrary(llvm::StringRef path);
 /// The JSON of docs/library-format.md. It runs none of the library's code.
 llvm::Expected<Json> describeLibrary(llvm::StringRef path);
 
-/// A string without its quotes, or any other value as JSON.
+/// JSON that ingot wrote, and that may have been damaged since. An error gives only the cause.
+llvm::Expected<Json> parseReport(llvm::StringRef text);
+
+/// Fit to print: a string without its quotes, or any other value as JSON.
 std::string text(const Json &value);
 /// "1.5 MiB"
 std::string bytesText(const Json &size);

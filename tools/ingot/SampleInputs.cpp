@@ -1,7 +1,8 @@
 // Inputs for timing or checking a library when the user gives none.
 
-#include "Elements.h"
 #include "Session.h"
+
+#include "ingot/TensorFile/Elements.h"
 
 #include "llvm/ADT/StringExtras.h"
 

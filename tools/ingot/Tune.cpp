@@ -1,17 +1,17 @@
 // `ingot tune`: compiles a lazy library, calls each entry point once, and saves what it chose.
 
 #include "CompileArguments.h"
-#include "Output.h"
+#include "Metadata.h"
 #include "Session.h"
 
+#include "ingot/Driver/JsonFile.h"
+#include "ingot/Driver/TextFile.h"
 #include "ingot/Support/Progress.h"
 #include "ingot/Target/CUDA/Toolkit.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-
-#include <fstream>
 
 using namespace llvm;
 
@@ -22,7 +22,7 @@ struct Options {
   CompileArguments compile;
   SessionOptions session;
   std::vector<std::string> shapes;
-  std::string output;
+  std::string output = "-";
 };
 
 Expected<std::vector<HostTensor>> inputsFor(const Session &session, const Options &options) {
@@ -65,17 +65,22 @@ Expected<Json> tuneEntry(const Options &options, const SessionOptions &which) {
   return Json::parse(text);
 }
 
-/// Adds the choices of `more` that `file` lacks.
+/// Adds the choices of `more`. One that `file` has otherwise was no longer a candidate.
 void merge(Json &file, const Json &more) {
   if (file.is_null()) {
     file = more;
     return;
   }
-  for (const Json &choice : more["choices"])
-    if (none_of(file["choices"], [&](const Json &known) {
-          return known["target"] == choice["target"] && known["problem"] == choice["problem"];
-        }))
-      file["choices"].push_back(choice);
+  Json &choices = file["choices"];
+  for (const Json &choice : more["choices"]) {
+    const auto known = find_if(choices, [&](const Json &other) {
+      return other["target"] == choice["target"] && other["problem"] == choice["problem"];
+    });
+    if (known == choices.end())
+      choices.push_back(choice);
+    else if ((*known)["schedule"] != choice["schedule"])
+      *known = choice;
+  }
 }
 
 void summarize(StringRef entry, const Json &choices) {
@@ -99,6 +104,9 @@ Error run(const Options &options) {
   if (Error error = cuda::loadNvrtc())
     return error;
 
+  if (Error error = checkWritable(options.output))
+    return error;
+
   SmallString<128> folder;
   if (const std::error_code code = sys::fs::createUniqueDirectory("ingot", folder))
     return makeError(Fault::Environment, "cannot make a temporary folder: " + code.message());
@@ -110,10 +118,11 @@ Error run(const Options &options) {
     return error;
 
   Json file;
-  if (!compile.tuning.empty())
-    file = Json::parse(std::ifstream(compile.tuning), nullptr, /*allow_exceptions=*/false);
-  if (file.is_discarded())
-    return badInput("cannot read " + compile.tuning + " again");
+  if (!compile.tuning.empty()) {
+    Expected<std::string> text = readTextFile(compile.tuning, kMostJsonMegabytes);
+    if (Error error = text ? parseReport(*text).moveInto(file) : text.takeError())
+      return badInput("cannot read " + compile.tuning + " again: " + toString(std::move(error)));
+  }
 
   // Cubins may come from the cache, but every time is measured afresh.
   setenv("INGOT_RETUNE", "1", /*overwrite=*/1);
@@ -131,14 +140,7 @@ Error run(const Options &options) {
     merge(file, *tuned);
   }
 
-  if (options.output.empty() || options.output == "-") {
-    printJson(file);
-    return Error::success();
-  }
-  return writeFile(options.output, [&](raw_ostream &os) {
-    os << file.dump(2) << '\n';
-    return Error::success();
-  });
+  return writeFile(options.output, jsonText(file));
 }
 
 } // namespace
@@ -146,6 +148,9 @@ Error run(const Options &options) {
 Action defineTune(CLI::App &command) {
   auto options = std::make_shared<Options>();
   options->compile.declare(command);
+  // Ranks that tuned themselves would fall out of step.
+  for (const char *flag : {"--mesh", "--shard"})
+    command.remove_option(command.get_option(flag));
   command.get_option("--tuning")->description("Keep the choices in this file, and tune the rest");
   command.add_option("-o,--output", options->output, "The tuning file (default: stdout)");
   command

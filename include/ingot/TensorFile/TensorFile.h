@@ -20,6 +20,13 @@ struct HostTensor {
   std::vector<char> bytes;
 };
 
+/// As in NumPy and PyTorch.
+constexpr size_t kMostTensorAxes = 64;
+
+inline llvm::StringRef bytesOf(const HostTensor &tensor) {
+  return {tensor.bytes.data(), tensor.bytes.size()};
+}
+
 /// Nothing if a size is negative, or the total does not fit in 63 bits.
 std::optional<int64_t> tensorBytes(DType dtype, llvm::ArrayRef<int64_t> shape);
 
@@ -28,6 +35,8 @@ HostTensor permuteAxes(HostTensor tensor, llvm::ArrayRef<int32_t> axes);
 
 /// Tells the format by the file's contents. The one tensor of a .npy file has no name.
 llvm::Expected<std::vector<HostTensor>> readTensors(llvm::StringRef path);
+/// The same, for a file's contents.
+llvm::Expected<std::vector<HostTensor>> parseTensors(llvm::StringRef path, llvm::StringRef bytes);
 
 /// The contents of a file that holds `tensors`, in the format that the extension of `path` names.
 llvm::Error writeTensors(llvm::StringRef path, llvm::ArrayRef<HostTensor> tensors,

@@ -1,4 +1,4 @@
-#include "Elements.h"
+#include "ingot/TensorFile/Elements.h"
 
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
@@ -8,7 +8,7 @@
 
 using namespace llvm;
 
-namespace ingot::cli {
+namespace ingot {
 namespace {
 
 const fltSemantics &semanticsOf(DType dtype) {
@@ -112,4 +112,4 @@ bool appendElement(HostTensor &tensor, StringRef word) {
   return bits.has_value();
 }
 
-} // namespace ingot::cli
+} // namespace ingot

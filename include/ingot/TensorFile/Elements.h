@@ -1,11 +1,11 @@
 // The elements of host tensors, as numbers and as text.
 
-#ifndef INGOT_TOOLS_INGOT_ELEMENTS_H
-#define INGOT_TOOLS_INGOT_ELEMENTS_H
+#ifndef INGOT_TENSORFILE_ELEMENTS_H
+#define INGOT_TENSORFILE_ELEMENTS_H
 
 #include "ingot/TensorFile/TensorFile.h"
 
-namespace ingot::cli {
+namespace ingot {
 
 inline size_t countOf(const HostTensor &tensor) {
   return tensor.bytes.size() / byteSize(tensor.dtype);
@@ -27,6 +27,6 @@ std::string elementText(const HostTensor &tensor, size_t index);
 /// False if `word` is not a value of the tensor's dtype.
 bool appendElement(HostTensor &tensor, llvm::StringRef word);
 
-} // namespace ingot::cli
+} // namespace ingot
 
 #endif
