@@ -10,7 +10,6 @@
 #include "ingot/Dialect/Prim/Numerics.h"
 #include "ingot/Passes/Autodiff.h"
 #include "ingot/Passes/Pipeline.h"
-#include "ingot/Passes/Schedule.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Support/Provenance.h"
 #include "ingot/Support/Report.h"
@@ -193,14 +192,12 @@ private:
     folded.takeFrom(module);
     if (options.lazy)
       module->setAttr(plan::kLazyAttribute, UnitAttr::get(&context));
-    if (tuning) {
-      // Only a scheduled kernel can name its problem.
-      if (Error error = runPasses(module, [](auto &passes) { passes.addPass(createSchedule()); }))
-        return error;
+    if (Error error = runPasses(module, addScheduling))
+      return error;
+    if (tuning)
       if (Error error = tuning->apply(module, options.note))
         return error;
-    }
-    return runPasses(module, addKernelToPlan);
+    return runPasses(module, addPlanning);
   }
 
   llvm::Expected<ArrayRef<char>> bytesOf(prim::GlobalOp global) {

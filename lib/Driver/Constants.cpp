@@ -293,7 +293,10 @@ void FoldedConstants::takeFrom(ModuleOp model) {
 llvm::Error FoldedConstants::addTo(LinkInputs &inputs, unsigned jobs) {
   if (folds.list.empty())
     return llvm::Error::success();
-  if (llvm::Error error = runPasses(*module, addKernelToPlan))
+  if (llvm::Error error = runPasses(*module, [](OpPassManager &passes) {
+        addScheduling(passes);
+        addPlanning(passes);
+      }))
     return error;
   folds.code.emplace(*module, "constants");
   runner = std::make_unique<Runner>(folds, inputs.bytesOf, jobs);

@@ -99,7 +99,7 @@ def test_help_and_version():
 def test_ops():
     assert "aten.add.Tensor" in run_ingot("ops").stdout.splitlines()
     listing = json.loads(run_ingot("ops", "conv", "--json").stdout)
-    names = [op["name"] for op in listing]
+    names = [op["name"] for op in listing["operators"]]
     assert "aten.conv2d.default" in names
     assert all("conv" in name for name in names)
 

@@ -27,7 +27,7 @@ Error run(const Options &options) {
       outs() << name << '\n';
   }
   if (options.json)
-    outs() << jsonText(list);
+    outs() << jsonText({{"format", kJsonFormat}, {"operators", list}});
   else
     note("the in-place, out=, _foreach_ and _copy forms of these are supported too");
   return Error::success();
