@@ -112,8 +112,9 @@ void addPrimToKernel(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createUpdateInPlace());
 }
 
-void addKernelToPlan(OpPassManager &passes) {
-  passes.addPass(createSchedule());
+void addScheduling(OpPassManager &passes) { passes.addPass(createSchedule()); }
+
+void addPlanning(OpPassManager &passes) {
   passes.addPass(createPlanLaunches());
   passes.addPass(createPackSaved());
   passes.addPass(createPlanMemory());

@@ -11,7 +11,8 @@ namespace ingot {
 
 void addAtenToPrim(mlir::OpPassManager &passes, const PipelineOptions &options);
 void addPrimToKernel(mlir::OpPassManager &passes, const PipelineOptions &options);
-void addKernelToPlan(mlir::OpPassManager &passes);
+void addScheduling(mlir::OpPassManager &passes);
+void addPlanning(mlir::OpPassManager &passes);
 
 void registerDialects(mlir::DialectRegistry &registry);
 void registerPasses();

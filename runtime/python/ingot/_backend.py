@@ -33,7 +33,7 @@ convert_element_type = torch.ops.prims.convert_element_type.default
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own formulas for the operators that ingot lacks, which are mostly gradients."""
-    supported = {row["name"] for row in json.loads(run_command("ops", "--json"))}
+    supported = {row["name"] for row in json.loads(run_command("ops", "--json"))["operators"]}
     # The other modules' formulas are in terms of `prims`.
     formulas = dict(torch._decomp.core_aten_decompositions().items()) | {
         op: formula
