@@ -4,6 +4,7 @@
 
 #include "ingot/Dialect/Plan/Control.h"
 
+#include <map>
 #include <numeric>
 
 using namespace mlir;
@@ -11,8 +12,9 @@ using namespace mlir;
 namespace ingot::shim {
 namespace {
 
-/// A number of bytes, as how many it has of each of the entry's units.
-using Sum = SmallVector<int64_t>;
+/// A number of bytes, as how many it has of some of the entry's units, by their indices. Each layer
+/// may have units of its own, if its sizes depend on data.
+using Sum = std::map<size_t, int64_t>;
 
 /// The expressions that the sizes of an entry's slices are multiples of. None is negative, so sums
 /// of them can be compared term by term, where their polynomials often cannot.
@@ -24,22 +26,20 @@ public:
     const auto [count, unit] = factorize(slice.getBytes().value_or(typical));
     const double typicalUnit = count == 0 ? 1 : static_cast<double>(typical) / count;
     const auto *known = units.insert({unit, typicalUnit}).first;
-    Sum sum(known - units.begin(), 0);
-    sum.push_back(count);
-    return sum;
+    return {{static_cast<size_t>(known - units.begin()), count}};
   }
 
   double typical(const Sum &sum) const {
     double bytes = 0;
-    for (auto [count, unit] : llvm::zip(sum, units))
-      bytes += static_cast<double>(count) * unit.second;
+    for (auto [unit, count] : sum)
+      bytes += static_cast<double>(count) * units.getArrayRef()[unit].second;
     return bytes;
   }
 
   sym::Expr exact(const Sum &sum) const {
     sym::Expr bytes = 0;
-    for (auto [count, unit] : llvm::zip(sum, units))
-      bytes = bytes + count * sym::max(unit.first, 0);
+    for (auto [unit, count] : sum)
+      bytes = bytes + count * sym::max(units.getArrayRef()[unit].first, 0);
     return bytes;
   }
 
@@ -62,9 +62,8 @@ private:
 };
 
 Sum combine(Sum a, const Sum &b, function_ref<int64_t(int64_t, int64_t)> function) {
-  a.resize(std::max(a.size(), b.size()));
-  for (auto [mine, other] : llvm::zip(a, b))
-    mine = function(mine, other);
+  for (auto [unit, count] : b)
+    a[unit] = function(a[unit], count);
   return a;
 }
 
@@ -73,7 +72,10 @@ Sum greater(const Sum &a, const Sum &b) {
 }
 
 bool covers(const Sum &a, const Sum &b) {
-  return llvm::all_of(combine(a, b, std::minus<>()), [](int64_t rest) { return rest >= 0; });
+  return llvm::all_of(b, [&](const auto &part) {
+    const auto mine = a.find(part.first);
+    return part.second <= (mine == a.end() ? 0 : mine->second);
+  });
 }
 
 /// The largest of a few sums.
@@ -123,6 +125,15 @@ private:
   SmallVector<Sum> sums = {Sum()};
 };
 
+/// By halves, since the result may have a term for each of them.
+Height highest(ArrayRef<Height> heights, const Units &units) {
+  if (heights.size() <= 1)
+    return heights.empty() ? Height() : heights.front();
+  Height top = highest(heights.take_front(heights.size() / 2), units);
+  top.raiseTo(highest(heights.drop_front(heights.size() / 2), units), units);
+  return top;
+}
+
 } // namespace
 
 Workspace::Workspace(plan::EntryOp entry) {
@@ -143,16 +154,14 @@ Workspace::Workspace(plan::EntryOp entry) {
 
   Units units;
   SmallVector<Height> ends;
-  Height top;
   for (auto [slice, lower] : llvm::zip_equal(slices, beneath)) {
     Height begin;
     for (const size_t other : lower)
       begin.raiseTo(ends[other], units);
     offsets.try_emplace(slice, begin.exact(units));
     ends.push_back(begin.plus(units.measure(slice)));
-    top.raiseTo(ends.back(), units);
   }
-  bytes = top.exact(units);
+  bytes = highest(ends, units).exact(units);
 }
 
 } // namespace ingot::shim
