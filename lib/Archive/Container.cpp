@@ -6,6 +6,7 @@
 #include "Foreign.h"
 #include "Limits.h"
 #include "ingot/Support/InputFile.h"
+#include "ingot/Support/Scratch.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -258,10 +259,11 @@ Expected<StringRef> Container::load(StringRef name, const Entry &entry) {
     if (Error error = mapFile(entry.path).moveInto(entry.owned))
       return error;
   } else if (entry.deflated) {
-    auto buffer = WritableMemoryBuffer::getNewUninitMemBuffer(entry.size);
-    if (!buffer)
-      return makeError(Fault::Environment,
-                       "needs " + Twine(entry.size) + " bytes of memory to decompress " + name);
+    std::unique_ptr<WritableMemoryBuffer> buffer;
+    if (Error error = allocateScratch(entry.size).moveInto(buffer))
+      return handleErrors(std::move(error), [&](const UserError &cause) {
+        return makeError(cause.fault, "cannot be decompressed: " + cause.text);
+      });
     if (!inflateExactly(entry.stored, buffer->getBuffer()))
       return damaged(name + " cannot be decompressed");
     entry.owned = std::move(buffer);

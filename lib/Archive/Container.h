@@ -12,7 +12,7 @@
 
 namespace ingot::archive {
 
-/// Files are mapped, not copied; only a compressed one is inflated into memory. Messages leave
+/// Files are mapped, not copied; only a compressed one is inflated into scratch. Messages leave
 /// out the container's own path, which the caller puts in front.
 class Container {
 public:

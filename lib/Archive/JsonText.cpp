@@ -9,11 +9,16 @@ using namespace llvm;
 
 namespace ingot::archive {
 
-/// The position of the quote that closes the string which opens at `at`, or one past the text.
+/// The position of the quote that closes the string which opens at `at`, or the end of the text.
 static size_t endOfString(StringRef text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at)
-    at += text[at] == '\\';
-  return at;
+  while ((at = text.find('"', at + 1)) != StringRef::npos) {
+    size_t backslashes = 0;
+    while (text[at - 1 - backslashes] == '\\')
+      ++backslashes;
+    if (backslashes % 2 == 0)
+      return at;
+  }
+  return text.size();
 }
 
 Error checkJsonLimits(StringRef text, const Twine &name) {

@@ -1,3 +1,5 @@
+// The Python stack that an archive records for each node, with the text of its lines.
+
 #include "ingot/Archive/Stacks.h"
 
 #include "Contents.h"

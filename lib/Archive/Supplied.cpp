@@ -4,10 +4,11 @@
 #include "Foreign.h"
 #include "Problems.h"
 #include "Program.h"
+#include "ingot/Support/InputFile.h"
+#include "ingot/TensorFile/Safetensors.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -16,10 +17,7 @@ using namespace llvm;
 namespace ingot::archive {
 namespace {
 
-struct Offered {
-  std::string name, dtype;
-  SmallVector<int64_t> sizes;
-  StringRef bytes;
+struct Offered : SafetensorsView::Tensor {
   StringRef path;
 };
 
@@ -39,33 +37,19 @@ std::string spell(StringRef dtype, ArrayRef<int64_t> sizes) {
 }
 
 Error readOffers(const MemoryBuffer &file, StringMap<Offered> &offers) {
-  StringRef path = file.getBufferIdentifier(), bytes = file.getBuffer();
-  uint64_t length = bytes.size() < 8 ? 0 : support::endian::read64le(bytes.data());
-  std::optional<JsonDocument> header;
-  if (length > 0 && length <= bytes.size() - 8)
-    header = expectedToOptional(JsonDocument::parse(bytes.substr(8, length), path));
-  if (!header)
-    return badInput(path + " is not a safetensors file");
-  StringRef data = bytes.drop_front(8 + length);
-
-  for (auto [name, entry] : header->root().members()) {
-    if (name == "__metadata__")
-      continue;
-    auto number = [](Json item) { return item.integer().value_or(-1); };
-    int64_t begin = number(entry["data_offsets"].at(0)), end = number(entry["data_offsets"].at(1));
-    if (begin < 0 || end < begin || end > std::ssize(data))
-      return badInput(path + " is truncated or damaged at '" + name + "'");
-    auto [known, isNew] =
-        offers.try_emplace(name, Offered{name.str(), entry["dtype"].string().str(),
-                                         map_to_vector(entry["shape"].elements(), number),
-                                         data.slice(begin, end), path});
-    if (!isNew)
-      return badInput("'" + name + "' is in both " + known->second.path + " and " + path);
-  }
+  StringRef path = file.getBufferIdentifier();
+  if (isGitLfsPointer(file.getBuffer()))
+    return badInput(path + " is not a safetensors file but a Git LFS pointer. Run `git lfs pull`");
+  Expected<SafetensorsView> view = viewSafetensors(file.getBuffer());
+  if (!view)
+    return badInput(path + ": " + toString(view.takeError()));
+  for (const SafetensorsView::Tensor &tensor : view->tensors)
+    if (auto [known, isNew] = offers.try_emplace(tensor.name, Offered{tensor, path}); !isNew)
+      return badInput("'" + tensor.name + "' is in both " + known->second.path + " and " + path);
   // `safetensors.torch.save_model` keeps one of several tied names, and lists the others here.
-  for (auto [dropped, kept] : header->root()["__metadata__"].members())
-    if (offers.contains(kept.string()))
-      offers.try_emplace(dropped, offers.lookup(kept.string()));
+  for (const auto &[dropped, kept] : view->metadata)
+    if (offers.contains(kept))
+      offers.try_emplace(dropped, offers.lookup(kept));
   return Error::success();
 }
 
@@ -128,7 +112,7 @@ Error Archive::supplyWeights(ArrayRef<std::string> files) {
     return Error::success();
   StringMap<Offered> offers;
   for (const std::string &file : files) {
-    auto mapping = MemoryBuffer::getFile(file, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+    auto mapping = mapInput(file);
     if (!mapping)
       return badInput("cannot read " + file + ": " + mapping.getError().message());
     if (Error error = readOffers(*contents->mappings.emplace_back(std::move(*mapping)), offers))
@@ -150,8 +134,8 @@ Error Archive::supplyWeights(ArrayRef<std::string> files) {
       continue;
     const Offered &found = offer->second;
     const std::string dtype = safetensorsName(old.type.name);
-    if (found.dtype != dtype || found.sizes != old.sizes)
-      return badInput("'" + found.name + "' is " + spell(found.dtype, found.sizes) + " in " +
+    if (found.dtype != dtype || !equal(found.shape, old.sizes))
+      return badInput("'" + found.name + "' is " + spell(found.dtype, found.shape) + " in " +
                       found.path + ", but was exported as " + spell(dtype, old.sizes));
     const StoredTensor replacement = old.movedTo("supplied/" + found.name);
     if (std::ssize(found.bytes) != replacement.extent() * old.type.bytes)
