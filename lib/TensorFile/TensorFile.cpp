@@ -1,6 +1,6 @@
 #include "Formats.h"
 
-#include "llvm/Support/MemoryBuffer.h"
+#include "ingot/Support/InputFile.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FileSystem.h"
@@ -104,10 +104,13 @@ Expected<std::vector<HostTensor>> readTensors(StringRef path) {
   // A pipe is read to its end, but a device may have none.
   if (sys::fs::get_file_type(path) == sys::fs::file_type::character_file)
     return malformed("cannot read " + path + ": it is a device");
-  auto file = MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  auto file = mapInput(path);
   if (!file)
     return malformed("cannot read " + path + ": " + file.getError().message());
-  return parseTensors(path, (*file)->getBuffer());
+  Expected<std::vector<HostTensor>> tensors = parseTensors(path, (*file)->getBuffer());
+  if (Error error = tensors ? checkInputs() : tensors.takeError())
+    return error;
+  return tensors;
 }
 
 Expected<std::vector<HostTensor>> parseTensors(StringRef path, StringRef bytes) {

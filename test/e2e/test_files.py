@@ -194,6 +194,14 @@ def test_limits_of_json_files(model, flag):
     os.remove("input")
 
 
+def test_limits_of_operators_and_profiles(model):
+    Path("ops.json").write_text(json.dumps({"format": 1, "operators": [{}] * 1001}))
+    command = compiling_with(model, "--custom-ops", "ops.json")
+    assert "1000 operators" in limited(GIGABYTE, *command, status=2)
+    command = "explain", model.library, "--profile=/dev/zero"
+    assert "64 MiB" in limited(GIGABYTE, *command, status=2)
+
+
 @pytest.mark.parametrize("cause", GOLDEN_LIMITS)
 def test_limits_of_golden_files(model, cause):
     name, contents = GOLDEN_LIMITS[cause]

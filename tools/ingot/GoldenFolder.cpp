@@ -3,6 +3,7 @@
 #include "GoldenText.h"
 
 #include "ingot/Driver/TextFile.h"
+#include "ingot/Support/PendingFile.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -20,6 +21,11 @@ Expected<std::string> readText(StringRef path) {
   if (!text)
     return badInput("cannot read " + path + ": " + toString(text.takeError()));
   return text;
+}
+
+Error fill(PendingFile &file, StringRef bytes) {
+  Error error = file.open(0666);
+  return error ? std::move(error) : file.write(0, {bytes.data(), bytes.size()});
 }
 
 } // namespace
@@ -72,13 +78,22 @@ Error GoldenFolder::writeCase(StringRef name, const GoldenCase &call) const {
     return text.takeError();
   if (text->size() > kMostMegabytes << 20)
     return badInput(path + " would have more than " + Twine(kMostMegabytes) + " MiB");
-  return writeFile(path, [&](raw_ostream &file) -> Error {
-    (file << *text).flush();
-    if (store.empty())
-      return Error::success();
-    return writeFile(storePath,
-                     [&](raw_ostream &os) { return writeTensors(storePath, store, os); });
-  });
+  PendingFile file(path), storeFile(storePath);
+  if (Error error = fill(file, *text))
+    return error;
+  if (store.empty()) {
+    Error error = PendingFile::commit(&file);
+    if (!error)
+      std::ignore = sys::fs::remove(storePath);
+    return error;
+  }
+  std::string bytes;
+  raw_string_ostream os(bytes);
+  if (Error error = writeTensors(storePath, store, os))
+    return error;
+  if (Error error = fill(storeFile, bytes))
+    return error;
+  return PendingFile::commit({&storeFile, &file});
 }
 
 } // namespace ingot::cli

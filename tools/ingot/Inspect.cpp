@@ -198,6 +198,9 @@ Error run(const Options &options) try {
   Expected<Json> info = isLibrary ? describeLibrary(options.path) : describeArchive(options.path);
   if (!info)
     return info.takeError();
+  if (const auto header =
+          isLibrary ? findStaleHeader(options.path, info->value("fingerprint", "")) : std::nullopt)
+    note(*header + " is from another compile than " + options.path);
   if (options.json)
     outs() << jsonText(*info);
   else if (options.fragments)

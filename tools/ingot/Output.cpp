@@ -1,6 +1,7 @@
 #include "Output.h"
 
 #include "ingot/Support/Error.h"
+#include "ingot/Support/PendingFile.h"
 
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
@@ -24,42 +25,19 @@ std::string followLink(StringRef path) {
       sys::fs::is_symlink_file(path) && !sys::fs::real_path(path, target) ? target.str() : path);
 }
 
-Error cannotWrite(StringRef path, std::error_code code) {
-  bool badPath = code == std::errc::no_such_file_or_directory ||
-                 code == std::errc::not_a_directory || code == std::errc::is_a_directory;
-  return makeError(badPath ? Fault::BadInput : Fault::Environment,
-                   "cannot write " + path + ": " + code.message());
-}
-
-Error writeAndFlush(StringRef path, raw_fd_ostream &os, Writer writer) {
-  Error error = writer(os);
-  os.flush();
-  std::error_code code = os.error();
-  os.clear_error();
-  if (error || !code)
-    return error;
-  return cannotWrite(path, code);
-}
-
 Error writeInPlace(StringRef path, Writer writer) {
   std::error_code code;
   raw_fd_ostream os(path, code);
-  return code ? cannotWrite(path, code) : writeAndFlush(path, os, writer);
-}
-
-Error writeDraft(StringRef path, Writer writer, bool keep) {
-  const std::string target = followLink(path);
-  Expected<sys::fs::TempFile> file = sys::fs::TempFile::create(target + ".%%%%%%.tmp");
-  if (!file)
-    return cannotWrite(path, errorToErrorCode(file.takeError()));
-  raw_fd_ostream os(file->FD, /*shouldClose=*/false);
-  if (Error error = writeAndFlush(path, os, writer); error || !keep) {
-    consumeError(file->discard());
-    return error;
+  if (!code) {
+    Error error = writer(os);
+    os.close();
+    code = os.error();
+    os.clear_error();
+    if (error || !code)
+      return error;
   }
-  if (Error error = file->keep(target))
-    return cannotWrite(path, errorToErrorCode(std::move(error)));
-  return Error::success();
+  return makeError(code == std::errc::is_a_directory ? Fault::BadInput : Fault::Environment,
+                   "cannot write " + path + ": " + code.message());
 }
 
 /// Control characters, what reorders text or breaks a line, and what XML forbids.
@@ -95,7 +73,7 @@ size_t widthOf(StringRef text) {
 Error writeFile(StringRef path, Writer writer) {
   if (path == "-")
     return writer(outs());
-  return isStream(path) ? writeInPlace(path, writer) : writeDraft(path, writer, /*keep=*/true);
+  return isStream(path) ? writeInPlace(path, writer) : writeAtomically(followLink(path), writer);
 }
 
 Error writeFile(StringRef path, StringRef text) {
@@ -106,9 +84,7 @@ Error writeFile(StringRef path, StringRef text) {
 }
 
 Error checkWritable(StringRef path) {
-  return isStream(path)
-             ? Error::success()
-             : writeDraft(path, [](raw_ostream &) { return Error::success(); }, /*keep=*/false);
+  return isStream(path) ? Error::success() : PendingFile(followLink(path)).open(0666);
 }
 
 std::string jsonText(const Json &value) {

@@ -7,10 +7,9 @@
 #include "ingot/Driver/JsonFile.h"
 #include "ingot/Driver/TextFile.h"
 #include "ingot/Support/Progress.h"
+#include "ingot/Support/Temporary.h"
 #include "ingot/Target/CUDA/Toolkit.h"
 
-#include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -107,11 +106,10 @@ Error run(const Options &options) {
   if (Error error = checkWritable(options.output))
     return error;
 
-  SmallString<128> folder;
-  if (const std::error_code code = sys::fs::createUniqueDirectory("ingot", folder))
-    return makeError(Fault::Environment, "cannot make a temporary folder: " + code.message());
-  const scope_exit cleanUp([&] { std::ignore = sys::fs::remove_directories(folder); });
-  compile.output = (folder + "/libtuned.so").str();
+  std::unique_ptr<TemporaryPath> folder;
+  if (Error error = makeTemporaryFolder().moveInto(folder))
+    return error;
+  compile.output = folder->str() + "/libtuned.so";
   compile.lazy = true;
   compile.note = [](const Twine &) {};
   if (Error error = compileLibrary(compile))
