@@ -48,6 +48,11 @@ class Logits(torch.nn.Module):
         return self.model(tokens, use_cache=False).logits
 
 
+class Loss(Logits):
+    def forward(self, tokens):
+        return self.model(tokens, labels=tokens, use_cache=False).loss
+
+
 class Cached(torch.nn.Module):
     """Gives the logits of tokens that it writes to the cache from `position` on."""
 

@@ -190,7 +190,7 @@ def test_no_link_or_path_is_dead():
                 dead.append(f"{page.name}: {link}")
         folders = "cmake|docs|examples|include|lib|passes|runtime|test|tools|\\.ci"
         for path in re.findall(rf"`((?:{folders})/[\w./*-]*)`", prose_of(page)):
-            if not any(ROOT.glob(path)):
+            if not any(ROOT.glob(path.replace("NAME", "*"))):
                 dead.append(f"{page.name}: {path}")
     assert dead == []
 

@@ -30,6 +30,7 @@ from sharded_models import (
     Bert,
     Cached,
     Logits,
+    Loss,
     Mlp,
     export_entries,
     llama,
@@ -263,11 +264,6 @@ def test_local_inputs_and_outputs(check):
     for part, (total, _) in zip(cut, results, strict=True):
         assert torch.equal(total, part(x + y, parts(compiled)["output_0"]))
     torch.testing.assert_close(results[0][1] + results[1][1], x @ w)
-
-
-class Loss(Logits):
-    def forward(self, tokens):
-        return self.model(tokens, labels=tokens, use_cache=False).loss
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,7 @@ from torch.export import Dim
 
 from bench import workloads
 from gradients import PARTITIONS, Trial
-
-
-class Loss(torch.nn.Module):
-    """A language model's own cross entropy."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens):
-        return self.model(tokens, labels=tokens, use_cache=False).loss
+from sharded_models import Logits, Loss
 
 
 class TokenLosses(Loss):
@@ -29,11 +19,6 @@ class TokenLosses(Loss):
         return torch.nn.functional.cross_entropy(
             logits, tokens.roll(-1).flatten(), reduction="none"
         )
-
-
-class Logits(Loss):
-    def forward(self, tokens):
-        return self.model(tokens, use_cache=False).logits
 
 
 def llama(dtype):
