@@ -181,12 +181,12 @@ static ingot_status end_work(CudaContext *context, CUstream stream, bool capturi
   if (capturing)
     return status;
   const IngotCudaModel *model = model_of(context);
-  const CUresult result = model->driver.cuEventRecord(context->done, stream);
+  CUresult result = model->driver.cuEventRecord(context->done, stream);
   // Work that `done` does not cover could never be waited for later.
   if (result != CUDA_SUCCESS)
-    model->driver.cuStreamSynchronize(stream);
+    result = model->driver.cuStreamSynchronize(stream);
   INGOT_TRY(status);
-  return ingot_cuda_check(model, result, "cuEventRecord", error);
+  return ingot_cuda_check(model, result, "the run", error);
 }
 
 static ingot_status replace_workspace(CudaContext *context, int64_t bytes, bool capturing,
@@ -235,10 +235,16 @@ static ingot_status launch(CudaContext *context, IngotCall *call, CUstream strea
     const IngotCudaVenue venue = {stream, capturing, context->overlap};
     INGOT_TRY(ingot_cuda_tuner ? ingot_cuda_tuner->record(model, call, venue, recording)
                                : ingot_cuda_record(model, call, NULL, recording));
-    if (watched)
-      return ingot_cuda_launch_watched(&context->common, call, recording, stream);
-    if (!replay || recording->num_steps == 0)
-      return ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
+    if (!replay || recording->num_steps == 0) {
+      const ingot_status status =
+          watched
+              ? ingot_cuda_launch_watched(&context->common, call, recording, stream)
+              : ingot_cuda_launch_steps(model, recording, context->overlap, stream, call->error);
+      // A caller may well try again after this status.
+      if (status == INGOT_OUT_OF_MEMORY && !call->begun)
+        ingot_append(call->error, " (part of the call may have run)");
+      return status;
+    }
     INGOT_TRY(
         ingot_cuda_add_graph(model, &context->graphs, call, recording, context->overlap, &graph));
   }

@@ -411,7 +411,7 @@ TEST_CASE_METHOD(Mock, "a failure at any point returns a status, and leaks nothi
         left = mockFailAfter(-1);
         if (status != INGOT_OK) {
           CHECK(status == INGOT_OUT_OF_MEMORY);
-          takeTrace();
+          CHECK((takeTrace().empty() || session.message().ends_with("call may have run)")));
           CHECK(session.run({x}, {out}, "forward", stream) == INGOT_OK);
         }
         CHECK_THAT(takeTrace(), Catch::Matches("gemm .* update .* copy [0-9]+ "));
