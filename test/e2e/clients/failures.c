@@ -23,7 +23,8 @@ typedef enum {
 
 typedef struct {
   Shortage shortage;
-  long failures; ///< Calls that gave up
+  long failures;     ///< Calls that gave up
+  long driver_calls; ///< Left before one fails, or -1
   ingot_model *model;
   ingot_context *context;
   size_t num_results;
@@ -36,8 +37,16 @@ static Call *call;
 static Values *weights, *states, *snapshot;
 static long (*fail_driver_after)(long);
 
+/// The driver fails only in the calls under test, and not in those that examine their results.
+static void arm(const Life *life) {
+  if (life->shortage == DRIVER)
+    fail_driver_after(life->driver_calls);
+}
+
 /// Whether a call has to be made again, now that there is memory.
 static bool gave_up(Life *life, ingot_status status) {
+  if (life->shortage == DRIVER)
+    life->driver_calls = fail_driver_after(-1);
   if (status == INGOT_OK)
     return false;
   EXPECT(status == INGOT_OUT_OF_MEMORY && life->failures++ == 0 && error.message[0]);
@@ -45,10 +54,12 @@ static bool gave_up(Life *life, ingot_status status) {
   return true;
 }
 
+#define GAVE_UP(call) (arm(life), gave_up(life, call))
+
 #define PERSIST(call)                                                                              \
   do                                                                                               \
     error.message[0] = '\0';                                                                       \
-  while (gave_up(life, call))
+  while (GAVE_UP(call))
 
 static void note(Life *life, uint64_t result) {
   EXPECT(life->num_results < MAX_RESULTS);
@@ -70,8 +81,8 @@ static void run_entry(Life *life, const ingot_entry_info *entry, int64_t size) {
   prepare(call, size);
   read_states(life, snapshot);
   const uint64_t before = digest_call(call, life->context) + digest_state(life->context);
-  if (gave_up(life, run(call, life->context))) {
-    if (strstr(error.message, "part of the call has run")) {
+  if (GAVE_UP(run(call, life->context))) {
+    if (strstr(error.message, "part of the call")) {
       write_states(life, snapshot);
       OK(describe(call, life->model, entry, size));
       prepare(call, size);
@@ -106,8 +117,9 @@ static void save_and_resume(Life *life) {
   write_states(life, states);
   const uint64_t overwritten = digest_state(life->context);
   EXPECT(overwritten != saved);
-  while (gave_up(life, ingot_state_load(life->context, "state.safetensors", &error)))
-    EXPECT(digest_state(life->context) == overwritten);
+  // If the driver fails to copy one state, those before it have been copied.
+  while (GAVE_UP(ingot_state_load(life->context, "state.safetensors", &error)))
+    EXPECT(life->shortage == DRIVER || digest_state(life->context) == overwritten);
   EXPECT(digest_state(life->context) == saved);
 }
 
@@ -118,11 +130,11 @@ static void live(Life *life) {
     options.weights = weights_file;
   }
   const Holdings before = holdings();
-  while (gave_up(life, api->model_load(&options, &life->model, &error))) {
+  while (GAVE_UP(api->model_load(&options, &life->model, &error))) {
     EXPECT(!life->model);
     expect_holdings(before);
   }
-  while (gave_up(life, ingot_context_create(life->model, NULL, &life->context, &error)))
+  while (GAVE_UP(ingot_context_create(life->model, NULL, &life->context, &error)))
     EXPECT(!life->context);
 
   // The workspace grows by much, and then by little.
@@ -143,9 +155,9 @@ static void live(Life *life) {
 /// Returns whether the life was long enough to meet the shortage.
 static bool live_short(Life *life, long granted) {
   if (life->shortage == DRIVER) {
-    fail_driver_after(granted);
+    life->driver_calls = granted;
     live(life);
-    return fail_driver_after(-1) < 0;
+    return life->driver_calls < 0;
   }
   const long refusals = num_refusals, first = num_requests + granted;
   refuse_requests(first, life->shortage == ONE_REQUEST ? first + 1 : LONG_MAX);
@@ -155,7 +167,7 @@ static bool live_short(Life *life, long granted) {
 }
 
 static void try_shortage(Shortage shortage) {
-  Life plenty = {.shortage = shortage};
+  Life plenty = {.shortage = shortage, .driver_calls = -1};
   live(&plenty);
   long granted = 0, failures = 0;
   for (Life life = {.shortage = shortage}; live_short(&life, granted); ++granted) {
