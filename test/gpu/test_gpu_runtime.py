@@ -132,20 +132,25 @@ def test_each_threads_default_stream_has_an_id_of_its_own(library):
 
 
 def test_a_models_whole_life_disturbs_no_capture_on_another_thread(library, plain):
-    x, counter, graph = rows(300), torch.zeros((), device="cuda"), torch.cuda.CUDAGraph()
-    stream = torch.cuda.Stream()
+    driver, x, stream = ctypes.CDLL("libcuda.so.1"), rows(300), torch.cuda.Stream()
     expected = plain(x)
 
     def live():
         with ingot.load(library) as model, torch.cuda.stream(stream):
             return model(x)
 
-    with torch.cuda.graph(graph), ThreadPoolExecutor(1) as pool:
-        counter += 1
-        output = pool.submit(live).result()
-    graph.replay()
-    assert counter.item() == 1
-    assert same(output, expected)
+    # This leaves memory for the outputs in PyTorch's cache, whose own allocations would break the
+    # capture. torch.cuda.graph would empty that cache, so the capture is made with the driver.
+    torch.cuda.synchronize()
+    live()
+    capturing, graph = ctypes.c_void_p(torch.cuda.Stream().cuda_stream), ctypes.c_void_p()
+    global_mode = 0
+    assert driver.cuStreamBeginCapture_v2(capturing, global_mode) == 0
+    with ThreadPoolExecutor(1) as pool:
+        output = pool.submit(live)
+    assert driver.cuStreamEndCapture(capturing, ctypes.byref(graph)) == 0
+    driver.cuGraphDestroy(graph)
+    assert same(output.result(), expected)
 
 
 def test_eight_threads(library, plain):
