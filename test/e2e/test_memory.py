@@ -3,6 +3,7 @@
 import resource
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 import torch
@@ -65,6 +66,18 @@ def test_folding_and_writing(exported, library, weights):
 
 def test_quantizing(exported, library):
     assert_small(exported[0], library, "--target=sm_90a", "--quantize=int8")
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor")
+def test_decompressing(check, library):
+    stored, deflated = check.export(Table(), torch.tensor([3])), library.with_name("deflated.pt2")
+    with (
+        zipfile.ZipFile(stored) as old,
+        zipfile.ZipFile(deflated, "w", zipfile.ZIP_DEFLATED, compresslevel=0) as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    assert_small(deflated, library, "--target=cpu")
 
 
 @pytest.mark.filterwarnings("ignore:No complete tensor")
