@@ -155,6 +155,20 @@ static void adopt_file(IngotWeights *weights, int descriptor, const char *path) 
   (void)snprintf(weights->path, sizeof weights->path, "%s", path);
 }
 
+/// Weights of the same names and shapes may belong to a different model. A file that the user made
+/// has no fingerprint.
+static ingot_status check_fingerprint(const IngotTensorFile *file, const char *path,
+                                      ingot_error *error) {
+  for (size_t i = 0; i < 2 * file->num_notes; i += 2)
+    if (strcmp(file->notes[i], "ingot.fingerprint") == 0 &&
+        strcmp(file->notes[i + 1], ingot_sources.fingerprint) != 0)
+      return ingot_fail(error, INGOT_INVALID_ARGUMENT,
+                        "%s is from another compile than the library; compile again, or name the "
+                        "file when loading to use it even so",
+                        path);
+  return INGOT_OK;
+}
+
 static ingot_status read_own_file(const ingot_model *model, IngotValues given, File *file,
                                   ingot_error *error) {
   IngotWeights *weights = model->upkeep;
@@ -164,7 +178,8 @@ static ingot_status read_own_file(const ingot_model *model, IngotValues given, F
                                       "the library", &file->contents, error));
     return match_file(model, "the library", given, file, error);
   }
-  if (weights->descriptor < 0) {
+  const bool is_beside = weights->descriptor < 0;
+  if (is_beside) {
     // The working folder may have another model's file of that name.
     if (!*library_folder)
       return ingot_fail(error, INGOT_NOT_FOUND,
@@ -185,6 +200,8 @@ static ingot_status read_own_file(const ingot_model *model, IngotValues given, F
                       "since the model was loaded; give all the weights, or load the model again",
                       weights->path);
   INGOT_TRY(ingot_map_safetensors(weights->descriptor, weights->path, &file->contents, error));
+  if (is_beside)
+    INGOT_TRY(check_fingerprint(&file->contents, weights->path, error));
   return match_file(model, weights->path, given, file, error);
 }
 
