@@ -18,6 +18,8 @@
 
 enum { PERIODS = 10, BATCH = 50, SMALLEST = 2, NUM_SIZES = 64 };
 
+static long own_bytes(void) { return holdings().bytes; }
+
 static long heap_bytes(void) {
   const struct mallinfo2 info = mallinfo2();
   return (long)(info.uordblks + info.hblkhd);
@@ -70,9 +72,10 @@ static long device_bytes(void) {
 static const struct {
   const char *name;
   long (*read)(void);
-} gauges[] = {{"heap bytes", heap_bytes},   {"mappings", mappings},
-              {"threads", threads},         {"descriptors", descriptors},
-              {"thread keys", thread_keys}, {"device bytes", device_bytes}};
+} gauges[] = {{"own bytes", own_bytes},      {"heap bytes", heap_bytes},
+              {"mappings", mappings},        {"threads", threads},
+              {"descriptors", descriptors},  {"thread keys", thread_keys},
+              {"device bytes", device_bytes}};
 enum { NUM_GAUGES = sizeof gauges / sizeof *gauges };
 
 static const char *path;
@@ -81,7 +84,8 @@ static ingot_model *model;
 static ingot_context *context;
 
 /// Repeats `step` `count` times, after one period to warm up. Returns how often those allocated.
-static long watch(const char *what, void (*step)(long), long count) {
+/// If it is `exact`, the library must hold just as much at the end of each period.
+static long watch(const char *what, void (*step)(long), long count, bool exact) {
   const char *(*take_trace)(void) = driver_function("mockTakeTrace");
   long readings[PERIODS + 1][NUM_GAUGES];
   Holdings warm = {0};
@@ -98,7 +102,8 @@ static long watch(const char *what, void (*step)(long), long count) {
       readings[period][i] = gauges[i].read();
     if (period == 0)
       warm = holdings();
-    expect_holdings(warm);
+    if (exact)
+      expect_holdings(warm);
   }
   for (int i = 0; i < NUM_GAUGES; ++i) {
     int rises = 0;
@@ -178,14 +183,18 @@ int main(int argc, char **argv) {
   const Library other = begin_client(argv[2]);
   path = argv[1];
   call = new_call();
-  watch("cycles", cycle, atol(argv[3]));
+  watch("cycles", cycle, atol(argv[3]), true);
 
+  const Holdings unloaded = holdings();
   const Library library = load(&counted_allocator);
   for (size_t i = 0; i < library.api->info->num_entries; ++i)
     perform(call, model, context, library.api->info->entries[i], SMALLEST + NUM_SIZES - 1);
-  EXPECT(watch("calls", make_call, atol(argv[4])) == 0 || device.device_type != kDLCPU);
+  // A GPU's context keeps a few graphs, whose size depends on which calls came last.
+  const bool on_cpu = device.device_type == kDLCPU;
+  EXPECT(watch("calls", make_call, atol(argv[4]), on_cpu) == 0 || !on_cpu);
   expect_no_requests();
   unload(library);
+  expect_holdings(unloaded);
 
   free_call(call);
   end_client(other);
