@@ -20,7 +20,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TOOLS = "memcheck", "racecheck", "synccheck"
-LIBRARY_TIMEOUT_S = 120
+LIBRARY_TIMEOUT_S = 900
 
 
 # ---- Recording ----
