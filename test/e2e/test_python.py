@@ -167,6 +167,9 @@ def test_inputs_of_any_layout_are_read_and_written(check):
         model(x, x)
     with pytest.raises(ingot.InputError, match="share memory"):
         model(y, x)
+    if check.device == "cpu":
+        with pytest.raises(ingot.InputError, match="overlap"):
+            model(x, x.numpy()[::-1])
     array = np.ones((4, 6), np.float32)
     with pytest.raises(ingot.InputError, match="read-only"):
         model(np.broadcast_to(array, array.shape), array.copy())

@@ -25,7 +25,10 @@ def compiler_path() -> Path:
 
 
 def ingot_output(*arguments: object) -> str:
-    done = subprocess.run([compiler_path(), *map(str, arguments)], capture_output=True, text=True)
+    """Runs a command without the kernel cache, so that every compile time is a cold one."""
+    command = [str(compiler_path()), *map(str, arguments)]
+    environment = os.environ | {"INGOT_CACHE": "0"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode:
         raise RuntimeError(f"ingot {arguments[0]} exited with {done.returncode}: {done.stderr}")
     return done.stdout

@@ -9,7 +9,7 @@ from typing import Any
 from . import _abi
 from ._errors import InputError
 from ._library import Library, TensorInfo, read_tensor_infos
-from ._tensors import Framework, Layout, describe, item_bytes
+from ._tensors import Framework, Layout, describe, framework_of, item_bytes
 
 # A server that sees every sequence length must not grow without bound.
 _MAX_PREPARED = 256
@@ -100,18 +100,19 @@ class Launcher:
                 inputs[index] = framework.empty(layout.shape, order, layout.dtype, layout.device)
                 framework.copy(inputs[index], tensor)
                 copies = True
-        if copies and self._written:
-            self._refuse_overlap(framework, prepared.layouts, given)
+        if copies:
+            self.refuse_overlap(given)
         return inputs
 
-    def _refuse_overlap(
-        self, framework: Framework, layouts: Sequence[Layout], tensors: Sequence[Any]
-    ) -> None:
+    def refuse_overlap(self, tensors: Sequence[Any]) -> None:
         """Makes the library's check for aliased inputs, which copies would hide from it."""
-        spans = [
-            layout.span(framework.address(tensor))
-            for layout, tensor in zip(layouts, tensors, strict=True)
-        ]
+        if not self._written:
+            return
+        layouts, spans = [], []
+        for info, tensor in zip(self.inputs, tensors, strict=True):
+            framework = framework_of([tensor])
+            layouts.append(framework.layout(tensor, info.name))
+            spans.append(layouts[-1].span(framework.address(tensor)))
         for index in self._written:
             name, span, layout = self.inputs[index].name, spans[index], layouts[index]
             if span and any(

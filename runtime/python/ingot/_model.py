@@ -15,7 +15,7 @@ from ._calling import Calling
 from ._errors import InputError
 from ._launch import Launcher
 from ._library import Library, TensorInfo, read_tensor_infos
-from ._tensors import HOST, Device, Framework, describe, framework_of, item_bytes
+from ._tensors import HOST, Device, Framework, arrays_among, describe, framework_of, item_bytes
 
 _RANDOM_STATE = "ingot.random"
 
@@ -39,6 +39,9 @@ class Entry:
             else framework.empty((sizes[index], 0), (0, 1), "uint8", launcher.library.device)
             for index, info in enumerate(launcher.inputs)
         ]
+        # Among PyTorch's tensors, an array that the model only reads was adopted as a copy.
+        if not framework.host_only and (arrays := arrays_among(tensors)):
+            launcher.refuse_overlap([arrays.get(index, each) for index, each in enumerate(inputs)])
         return self._calling.result(self._run(framework, inputs))
 
 

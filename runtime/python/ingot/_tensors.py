@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from ctypes import c_int64
 from typing import Any, NamedTuple, Protocol
 
@@ -249,3 +249,8 @@ def framework_of(values: Sequence[Any]) -> Framework:
     if numpy and values and all(isinstance(v, numpy.ndarray | numpy.generic) for v in values):
         return numpy_framework()
     return torch_framework()
+
+
+def arrays_among(values: Mapping[int, Any]) -> dict[int, Any]:
+    numpy = sys.modules.get("numpy")
+    return {i: v for i, v in values.items() if numpy and isinstance(v, numpy.ndarray)}
