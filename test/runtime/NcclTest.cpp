@@ -130,10 +130,15 @@ TEST_CASE_METHOD(Rank, "a rank that fails at any point leaks nothing") {
       left = mockFailAfter(-1);
       if (loaded.status == INGOT_OK) {
         Rows x(loaded.model, 4), out(loaded.model, 4);
+        takeTrace();
         mockFailAfter(left);
         const ingot_status status = loaded.run(x, out);
         left = mockFailAfter(-1);
-        CHECK((status == INGOT_OK) == (left >= 0));
+        // A call whose end cannot be recorded waits for its work instead, and still succeeds.
+        if (status == INGOT_OK)
+          CHECK_THAT(takeTrace(), Contains("copy 1024 collective 1024 update"));
+        else
+          CHECK(left < 0);
       }
     }
     REQUIRE(mockLiveObjects() == before);
