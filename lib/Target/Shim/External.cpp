@@ -34,7 +34,7 @@ struct Words {
         .Case([](BoolAttr flag) { return "INGOT_OP_BOOL, " + llvm::itostr(flag.getValue()); })
         .Case([](IntegerAttr number) { return "INGOT_OP_INT, " + llvm::itostr(number.getInt()); })
         .Case([&](prim::ExprAttr number) { return "INGOT_OP_INT, " + size(number.getValue()); })
-        .Case([](FloatAttr number) {
+        .Case([](FloatAttr number) -> std::string {
           const double real = number.getValueAsDouble();
           return formatv("INGOT_OP_FLOAT, {0:x} /* {1:e} */", std::bit_cast<uint64_t>(real), real);
         })
