@@ -243,15 +243,22 @@ private:
     rest = rest.ltrim().drop_front(taken.size());
     return taken;
   }
-  std::optional<StringRef> acceptString() {
-    for (StringRef quote : {"'", "\""}) {
-      if (accept(quote)) {
-        auto [text, after] = rest.split(quote);
-        rest = after;
-        return text;
-      }
+  /// A string as Python's `repr` writes it, unless it has a character by number.
+  std::optional<std::string> acceptString() {
+    const char quote = accept("'") ? '\'' : accept("\"") ? '"' : '\0';
+    if (!quote)
+      return std::nullopt;
+    static constexpr StringLiteral kEscapes = "\\'\"nrt", kMeanings = "\\'\"\n\r\t";
+    std::string text;
+    for (; !rest.empty() && rest.front() != quote; rest = rest.drop_front()) {
+      const size_t escape =
+          rest.size() > 1 && rest.front() == '\\' ? kEscapes.find(rest[1]) : StringRef::npos;
+      if (escape != StringRef::npos)
+        rest = rest.drop_front();
+      text += escape == StringRef::npos ? rest.front() : kMeanings[escape];
     }
-    return std::nullopt;
+    rest = rest.substr(1);
+    return text;
   }
 
   Result parseLevel(unsigned level);
@@ -320,7 +327,7 @@ Result Parser::parsePrimary() {
     Result inner = parseLevel(0);
     return accept(")") ? inner : std::nullopt;
   }
-  if (std::optional<StringRef> text = acceptString())
+  if (std::optional<std::string> text = acceptString())
     return parseNumber(*text);
   if (accept("L"))
     return parseInput();
@@ -333,10 +340,12 @@ Result Parser::parsePrimary() {
     return Fraction{name.equals_insensitive("true") ? 1 : 0};
   if (name == "int_oo" || name == "oo")
     return Fraction{sym::kUnbounded};
+  std::string quoted;
   if (accept("(")) {
     if (name != "Symbol")
       return parseCall(canonicalName(name));
-    name = acceptString().value_or("");
+    quoted = acceptString().value_or("");
+    name = quoted;
     rest = rest.split(')').second;
   }
   std::optional<Expr> symbol = names.symbol(name);
@@ -368,8 +377,8 @@ Result Parser::parseInput() {
     } else if (accept(".")) {
       path.push_back(take(isNameChar).str());
     } else if (accept("[")) {
-      std::optional<StringRef> key = acceptString();
-      path.push_back(key ? key->str() : take([](char c) { return c != ']'; }).str());
+      std::optional<std::string> key = acceptString();
+      path.push_back(key ? *key : take([](char c) { return c != ']'; }).str());
       if (!accept("]"))
         return std::nullopt;
     } else {

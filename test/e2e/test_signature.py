@@ -79,6 +79,23 @@ def test_guards(check, strict):
             model(*args, **kwargs)
 
 
+def test_guards_on_keys_that_python_escapes(check):
+    keys = "a\\n", "a\n", 'it\'s "a"'
+
+    def program(rows):
+        return sum(rows[key][: rows["least"].shape[0]] for key in keys)
+
+    def call(*sizes):
+        return (dict(zip(("least", *keys), map(torch.randn, sizes), strict=True)),)
+
+    shapes = (dict.fromkeys(call(4, 5, 6, 7)[0], {0: Dim.DYNAMIC}),)
+    compiled = check(program, *call(4, 5, 6, 7), dynamic_shapes=shapes, also=[call(3, 9, 4, 5)])
+    model = check.load(compiled)
+    for sizes in (4, 3, 6, 7), (4, 5, 3, 7), (4, 5, 6, 3):
+        with pytest.raises(ingot.InputError, match="<="):
+            model(*pytree.tree_map(lambda t: t.to(check.device), call(*sizes)))
+
+
 @pytest.mark.parametrize(
     "program",
     [lambda x: x[1] * 2, lambda x: x[:2] * 2, lambda x: x.squeeze() * 2],
