@@ -53,8 +53,15 @@ Tensor countNumbers(Tensor rows) { return sum((~isNan(rows)).to(DType::I64), {-1
 template <bool ignoreNan>
 Tensors median(Call &c) {
   Tensor rows = rowsOf(c);
+  const Expr length = rows.size(-1);
+  auto ofNothing = [&](Sizes shape) {
+    return c.full(shape, c.dtype(), isFloat(c.dtype()) ? kNaN : lowest(c.dtype()));
+  };
   if (isEmpty(rows))
-    return {c.full(c.shape(), c.dtype(), isFloat(c.dtype()) ? kNaN : lowest(c.dtype()))};
+    return {ofNothing(c.shape())};
+  // A whole tensor has a median even if a call finds it empty.
+  if (!c.has("dim") && !provablyLessEqual(1, length))
+    rows = concat({rows, ofNothing({isLess(length, 1)})}, 0);
   // NaN sorts last, so the count of numbers is also the rank of the first NaN.
   Tensor numbers = countNumbers(rows), middle = relu(numbers - 1) / 2;
   Tensor hasNan = numbers < sizeLike(numbers, rows.size(-1));

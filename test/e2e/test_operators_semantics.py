@@ -131,6 +131,14 @@ def test_an_empty_batch(check: Checker) -> None:
     check(program, x, *statistics, dynamic_shapes=sizes, also=[(x[:0], *statistics)])
 
 
+def test_the_median_of_an_empty_batch(check: Checker) -> None:
+    def program(x: torch.Tensor) -> Any:
+        return x.median(), x.nanmedian(), x.int().median(), x.log().nanmedian()
+
+    x, sizes = torch.randn(7, 3) * 9, ({0: Dim("batch", min=0)},)
+    check(program, x, dynamic_shapes=sizes, also=[(x[:0],), (x[:1],), (x[:4],)])
+
+
 def test_sizes_that_eager_rejects_fail_the_call(check: Checker) -> None:
     def program(x: torch.Tensor) -> Any:
         return F.pad(x, (1, 1), "reflect"), x.argmax(0)
