@@ -3,6 +3,7 @@
 #include "ingot/Driver/TextFile.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -34,6 +35,32 @@ Error checkJsonLimits(StringRef text, size_t mostValues) {
   return Error::success();
 }
 
+/// The code unit of a `\uXXXX` at the start of `text`, or 0.
+static unsigned escapedUnit(StringRef text) {
+  unsigned unit = 0;
+  return text.consume_front("\\u") && !text.take_front(4).getAsInteger(16, unit) ? unit : 0;
+}
+
+/// LLVM's parser takes the escapes of U+20000 for U+10000, and so in every other plane. This writes
+/// each such pair in UTF-8 instead.
+static std::string withoutSurrogates(StringRef text) {
+  std::string plain;
+  while (!text.empty()) {
+    const unsigned high = escapedUnit(text) - 0xD800, low = escapedUnit(text.substr(6)) - 0xDC00;
+    if (high < 0x400 && low < 0x400) {
+      char bytes[UNI_MAX_UTF8_BYTES_PER_CODE_POINT], *end = bytes;
+      ConvertCodePointToUTF8(0x10000 + (high << 10) + low, end);
+      plain.append(bytes, end);
+      text = text.substr(12);
+    } else {
+      const size_t length = text.front() == '\\' ? 2 : text.find('\\');
+      plain += text.take_front(length);
+      text = text.substr(length);
+    }
+  }
+  return plain;
+}
+
 Expected<json::Object> readJsonObject(StringRef path) {
   Expected<std::string> text = readTextFile(path, kMostJsonMegabytes);
   return text ? parseJsonObject(*text) : text.takeError();
@@ -42,7 +69,7 @@ Expected<json::Object> readJsonObject(StringRef path) {
 Expected<json::Object> parseJsonObject(StringRef text) {
   if (Error error = checkJsonLimits(text, kMostValues))
     return error;
-  Expected<json::Value> parsed = json::parse(text);
+  Expected<json::Value> parsed = json::parse(withoutSurrogates(text));
   if (!parsed)
     return createStringError("it is not JSON: " + toString(parsed.takeError()));
   if (!parsed->getAsObject())

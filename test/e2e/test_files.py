@@ -236,6 +236,13 @@ def test_text_as_editors_and_shells_save_it(model, encoding):
     assert run_ingot("check", model.library, "--golden=golden").stdout.count("ok ") == 2
 
 
+@pytest.mark.parametrize("key", ["\U0001f600", "\U00020bb7", "\U0010fffd", r"\ud842\udfb7"])
+def test_escaped_characters_in_json(model, key):
+    Path("plan.json").write_text(json.dumps({"format": 1, key: {}}))
+    refusal = run_ingot(*compiling_with(model, "--shard", "plan.json"), status=2).stderr
+    assert f'"{key}" is none of the keys' in refusal
+
+
 def test_paths_with_spaces_and_accents(model):
     folder = Path("mes modèles (2)")
     folder.mkdir()
