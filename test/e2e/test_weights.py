@@ -262,6 +262,17 @@ def test_overwriting_the_file_does_not_reach_a_loaded_model(module, external):
     assert_agrees(model, module)
 
 
+def test_a_hard_link_does_not_take_the_first_ones_weights(module, external, tmp_path):
+    link = tmp_path / external.name
+    link.hardlink_to(external)
+    save_file(load_file(file_of(external)) | fresh(module, "gain"), file_of(link))
+    (tmp_path / "alias.so").symlink_to(external)
+    with ingot.load(external), ingot.load(tmp_path / "alias.so"):
+        with pytest.raises(ingot.InputError, match="already loaded as .*moved here"):
+            ingot.load(link)
+        assert_agrees(ingot.load(link, weights=file_of(link)), module)
+
+
 def test_a_run_sees_old_weights_or_new_ones(module, embedded, target):
     if target != "cpu":
         pytest.skip("drives a second context with host tensors")

@@ -14,8 +14,9 @@ from typing import Any, BinaryIO
 from . import _abi
 from ._errors import IngotError, InputError
 
-_dlclose = ctypes.CDLL(None).dlclose
-_dlclose.argtypes = [ctypes.c_void_p]
+_loader = ctypes.CDLL(None)
+_loader.dlclose.argtypes = [ctypes.c_void_p]
+_loader.dladdr.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
 _METADATA_FORMAT = 1
 
 
@@ -69,6 +70,19 @@ def _spell_for_loader(path: str, file: os.stat_result) -> str:
     return f"{folder}/{detour}{name}"
 
 
+def _require_own_folder(api: _abi.Api, path: str) -> None:
+    """The loader takes hard links for one library, which looks for weights beside the first."""
+    found = (ctypes.c_char_p * 4)()  # A Dl_info, which begins with the file's name
+    if not _loader.dladdr(ctypes.addressof(api), found):
+        return
+    first = os.path.normpath(os.fsdecode(found[0]))
+    if os.path.dirname(os.path.realpath(first)) != os.path.dirname(os.path.realpath(path)):
+        raise InputError(
+            f"{path} is already loaded as {first}, and would take its weights from that folder; "
+            "load a copy of the library, or pass weights="
+        )
+
+
 def _current_cuda_device() -> int:
     torch = sys.modules.get("torch")
     return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
@@ -98,6 +112,8 @@ class Library:
             if self.metadata["format"] > _METADATA_FORMAT:
                 version = api.compiler_version.decode()
                 raise InputError(f"{path} needs the Python package of ingot {version} or later")
+            if self.metadata["weights_file"] and not weights:
+                _require_own_folder(api, path)
             self.on_gpu = self.info.device_type == _abi.CUDA
             if device is None:
                 device = _current_cuda_device() if self.on_gpu else 0
@@ -131,7 +147,7 @@ class Library:
             shared = ctypes.CDLL(spelling)
         except OSError as error:
             raise InputError(str(error).replace(spelling, path)) from None
-        undo.callback(_dlclose, shared._handle)
+        undo.callback(_loader.dlclose, shared._handle)
         if not hasattr(shared, "ingot_get_api"):
             raise InputError(f"{path} is a shared library, but ingot did not compile it")
         shared.ingot_get_api.restype = ctypes.POINTER(_abi.Api)
