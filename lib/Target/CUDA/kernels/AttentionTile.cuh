@@ -3,6 +3,7 @@
 #pragma once
 
 #include "AttentionOperands.cuh"
+#include "GemmOperands.cuh"
 
 INLINE u32 attentionTilesAddress() {
   extern __shared__ Vec<u32, 4> attentionTiles[];
@@ -42,17 +43,7 @@ struct AttentionTile {
   /// A block of 16 x 16 as four of 8 x 8: upper left, lower left, upper right, lower right.
   template <bool Transposed = false>
   INLINE void get(int row, int feature, u32 (&m)[4]) const {
-    const u32 line = at(row + threadIdx.x % 16, feature + threadIdx.x % 32 / 16 * 8);
-#define LOAD_MATRICES(order)                                                                       \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                                    \
-               : "r"(line)                                                                         \
-               : "memory")
-    if constexpr (Transposed)
-      LOAD_MATRICES(".trans");
-    else
-      LOAD_MATRICES("");
-#undef LOAD_MATRICES
+    loadMatrices<Transposed>(at(row + threadIdx.x % 16, feature + threadIdx.x % 32 / 16 * 8), m);
   }
 
   INLINE u32 at(int row, int feature) const { return address + row * kRowBytes + 2 * feature; }

@@ -118,12 +118,8 @@ private:
   /// A hint, which is safe while the previous kernel still writes: L2 is coherent.
   INLINE void prefetchChunk(int first) const {
     for (int key = first + lane; key < min(first + kKeys, end); key += 32) {
-      FOR_LANES(i, (kDepth + 63) / 64) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(keyRow(operands.key, key) + 64 * i));
-      }
-      FOR_LANES(i, kWidthRuns) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(keyRow(operands.value, key) + 64 * i));
-      }
+      FOR_LANES(i, (kDepth + 63) / 64) prefetchLine(keyRow(operands.key, key) + 64 * i);
+      FOR_LANES(i, kWidthRuns) prefetchLine(keyRow(operands.value, key) + 64 * i);
     }
   }
 

@@ -38,6 +38,23 @@ INLINE void prefetchLine(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// Loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane l gives the address of row
+/// l % 8 of matrix l / 8. Of each matrix or its transpose, it gets columns 2 * (l % 4) and the next
+/// of row l / 4.
+template <bool Transposed = false>
+INLINE void loadMatrices(u32 row, u32 (&m)[4]) {
+#define LOAD_MATRICES(order)                                                                       \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                                    \
+               : "r"(row)                                                                          \
+               : "memory")
+  if constexpr (Transposed)
+    LOAD_MATRICES(".trans");
+  else
+    LOAD_MATRICES("");
+#undef LOAD_MATRICES
+}
+
 /// D[16, 8] += A[16, 16] * B[8, 16]^T, by one warp. With g = lane / 4 and c = 2 * (lane % 4), each
 /// register of A and B holds two columns: a[h + 2 * j] those at c + 8 * j of row g + 8 * h, and
 /// b[j] the same of row g. d[2 * h + e] is in row g + 8 * h and column c + e.

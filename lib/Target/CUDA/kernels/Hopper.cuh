@@ -28,19 +28,10 @@ INLINE u32 swizzled(u32 offset) {
   return offset ^ (offset >> 3 & (Swizzle - 16));
 }
 
-/// Stores four 8 x 8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix
-/// l / 8, and holds columns 2 * (l % 4) and the next of row l / 4 of each.
+/// The inverse of `loadMatrices`, in GemmOperands.cuh.
 INLINE void storeMatrices(u32 row, u32 m0, u32 m1, u32 m2, u32 m3) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(m0), "r"(m1), "r"(m2), "r"(m3)
-               : "memory");
-}
-
-/// The inverse of `storeMatrices`.
-INLINE void loadMatrices(u32 row, u32 (&m)[4]) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-               : "r"(row)
                : "memory");
 }
 
@@ -86,6 +77,18 @@ INLINE u32 inBlock(u32 address, u32 rank) {
   u32 remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
   return remote;
+}
+
+template <class T>
+INLINE const T *inBlock(const T *pointer, u32 rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(rank));
+  return pointer;
+}
+
+/// Publishes this block's shared memory to the cluster, with the arrival that follows. A plain
+/// release would wait for global memory too.
+INLINE void releaseSharedMemory() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
 }
 
 /// The halves of a barrier over all threads of the cluster that have not exited. Arrival orders no

@@ -109,15 +109,14 @@ class PackedGemm {
   INLINE const f32 *sumsOf(u32 split, int row, int column) const {
     const f32 *sums = sharedPointer<f32>(ring) + row * kPitch + column;
     if constexpr (S.splits > 1)
-      asm("mapa.u64 %0, %0, %1;" : "+l"(sums) : "r"(split));
+      sums = inBlock(sums, split);
     return sums;
   }
 
   /// Adds up and stores this block's part of the rows, once all blocks have written their sums.
   INLINE void finish(const auto &epilogue, TilePlace<i64> at, int split) const {
     if constexpr (S.splits > 1) {
-      // A plain release would wait for global memory too.
-      asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+      releaseSharedMemory();
       arriveCluster();
     } else {
       __syncthreads();

@@ -196,16 +196,7 @@ public:
       row += threadIdx.x / 8 % 2 * 8, k += threadIdx.x / 16 % 2 * 8;
       const u32 from =
           __cvta_generic_to_shared(Access.alongK ? at(row + line, k) : at(row, k + line));
-#define LOAD_MATRICES(order)                                                                       \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];"         \
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                                    \
-               : "r"(from)                                                                         \
-               : "memory")
-      if constexpr (Access.alongK)
-        LOAD_MATRICES("");
-      else
-        LOAD_MATRICES(".trans");
-#undef LOAD_MATRICES
+      loadMatrices<!Access.alongK>(from, m);
     }
   };
 
