@@ -6,6 +6,7 @@ import torch
 
 import ingot
 from harness import Call, Compiled, run_ingot
+from test_bench import bench as bench
 
 BF16 = torch.bfloat16
 
@@ -40,6 +41,12 @@ def test_lazy_tuning_disturbs_nothing_and_can_be_replayed(check, tmp_path, monke
 
     (choice,) = json.loads(run_ingot("tune", lazy.archive).stdout)["choices"]
     assert choice["gpu"] == torch.cuda.get_device_name()
+
+
+def test_the_benchmark_checks_a_tuned_library(bench):
+    (row,) = bench("suite", "bert_b32", "--peers=eager", "--tune")["cases"]
+    assert row["right"]
+    assert row["tuning_ms"].keys() == {"untuned", "tuned"}
 
 
 def test_a_library_for_several_gpus(check, tmp_path):

@@ -67,6 +67,7 @@ def _parse() -> argparse.Namespace:
         add("--tiny", action="store_true", help="shrink the cases, to try the tool on a CPU")
         add("--profile", action="store_true", help="time each of ingot's GPU kernels")
         add("--from-c", action="store_true", help="also time loading and the host, from C")
+        add("--tune", action="store_true", help="also tune for the GPU, and check and time that")
         add("--time-compile", action="append", metavar="CASE", help="compile it again, alone")
         add("--top", type=int, default=12, help="how many kernels of a profile to print")
         add("--rounds", type=_positive, default=10, help="timings to take the median of")
@@ -77,7 +78,7 @@ def _parse() -> argparse.Namespace:
         add("--peers-only", action="store_true", help="only compile the peers into the cache")
         add("--peer-timeout", type=float, default=900, help="seconds to compile one peer")
         add("--prepare-timeout", type=float, default=240, help="seconds to export and compile")
-        add("--run-timeout", type=float, default=60, help="seconds to check and time one case")
+        add("--run-timeout", type=float, default=120, help="seconds to check and time one case")
     growth = commands.add_parser(
         "scaling",
         help="compile time, against the number of layers",
@@ -166,6 +167,7 @@ def main() -> int:
             rounds=options.rounds,
             profile=options.profile,
             from_c=options.from_c,
+            tune=options.tune,
             time_compile=name in (options.time_compile or ()),
         )
         for name in dict.fromkeys([*options.cases, *extras])

@@ -29,12 +29,17 @@ def _describe(subject: Subject, archive: Path, library: Path) -> Iterator[Update
         yield {"sass": toolchain.count_sass(library, ("HGMMA", "UTMALDG"))}
 
 
-def _bench_from_c(library: Path, inputs: Inputs) -> dict[str, float]:
-    """`ingot bench`, in a process of its own, with the library in the page cache."""
+def _save_inputs(library: Path, inputs: Inputs) -> Path:
     facts = json.loads(toolchain.ingot_output("inspect", library, "--json"))
     names = [each["name"] for each in facts["entries"][0]["inputs"]]
     file = library.with_suffix(".inputs.safetensors")
     save_file({name: x.contiguous() for name, x in zip(names, inputs, strict=True)}, file)
+    return file
+
+
+def _bench_from_c(library: Path, inputs: Inputs) -> dict[str, float]:
+    """`ingot bench`, in a process of its own, with the library in the page cache."""
+    file = _save_inputs(library, inputs)
     command = "bench", library, "--input", file, "--rounds", 3, "--json"
     times = json.loads(toolchain.ingot_output(*command))
     return {name: times[name] for name in ("median_ms", "host_ms", "load_ms")}
@@ -93,6 +98,21 @@ def _ready_peer(
     return ways, facts
 
 
+def _check(model: Any, inputs: Inputs, expected: Expected) -> tuple[torch.Tensor, dict[str, Any]]:
+    """The output of a library's first call, and the verdict on it and on the state."""
+    with poisoned_allocations():
+        output = model(*inputs)
+    model.synchronize()
+    return output, expected.judge(output, model.state())
+
+
+def _load_tuned(subject: Subject, library: Path, inputs: Inputs) -> Any:
+    file = library.with_suffix(".tuning.json")
+    options = *subject.flags(), "--input", _save_inputs(library, inputs)
+    toolchain.ingot_output("tune", subject.archive(), "-o", file, *options)
+    return ingot.load(subject.library(subject.archive(), "--tuning", file))
+
+
 def describe_machine(device: str) -> dict[str, Any]:
     gpu = {"gpu": torch.cuda.get_device_name()} if device == "cuda" else {}
     processor = toolchain.processor_name()
@@ -135,10 +155,7 @@ def measure(spec: Spec) -> Iterator[Update]:
     yield QUIET
     yield {"stage": "check"}
     run = functools.partial(model, *inputs)
-    with poisoned_allocations():
-        first = run()
-    model.synchronize()
-    verdict = expected.judge(first, model.state())
+    first, verdict = _check(model, inputs, expected)
     yield verdict
 
     yield {"stage": "time"}
@@ -162,4 +179,13 @@ def measure(spec: Spec) -> Iterator[Update]:
         start = time.perf_counter()
         subject.library(archive)
         yield {"compile_alone_s": seconds_since(start)}
+    if spec.tune:
+        yield {"stage": "tune"}
+        tuned = _load_tuned(subject, library, inputs)
+        _, verdict = _check(tuned, inputs, expected)
+        if not verdict["right"]:
+            yield {"right": False, "mismatch": f"once tuned, {verdict['mismatch']}"}
+        both = {"untuned": run, "tuned": functools.partial(tuned, *inputs)}
+        samples = timing.interleaved(both, spec.rounds, spec.device, spec.mode.device_time)
+        yield {"tuning_ms": {name: statistics.median(times) for name, times in samples.items()}}
     yield {"stage": "done"}

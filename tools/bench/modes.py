@@ -133,6 +133,7 @@ class Spec:
     rounds: int
     profile: bool
     from_c: bool
+    tune: bool
     time_compile: bool
 
     @property

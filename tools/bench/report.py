@@ -64,6 +64,9 @@ def details(row: Row, kernel_limit: int) -> Iterator[str]:
             f"from C: {_time(times['median_ms'])} a call, of which {_time(times['host_ms'])} "
             f"on the host; loaded in {times['load_ms']:.0f} ms"
         )
+    if ms := row.get("tuning_ms"):
+        ratio = ms["untuned"] / ms["tuned"]
+        yield f"tuned {_time(ms['tuned'])}; untuned {_time(ms['untuned'])}, {ratio:.3f}x as long"
     if profile := row.get("profile"):
         total = sum(kernel["us"] for kernel in profile)
         launches = sum(kernel["launches"] for kernel in profile)

@@ -69,11 +69,12 @@ class Subject:
                 torch.export.save(program, partial)
         return path
 
+    def flags(self, quantize: bool = True) -> tuple[str, ...]:
+        encoding = ("--quantize", self.encoding) if quantize and self.encoding else ()
+        return "--target", self.spec.target, *self.spec.flags, *encoding
+
     def compile(self, archive: Path, *arguments: object, quantize: bool = True) -> str:
-        options = "--target", self.spec.target, *self.spec.flags
-        if quantize and self.encoding:
-            options += "--quantize", self.encoding
-        return ingot_output("compile", archive, *options, *arguments)
+        return ingot_output("compile", archive, *self.flags(quantize), *arguments)
 
     def library(self, archive: Path, *arguments: object, quantize: bool = True) -> Path:
         """Compiles into the job's temporary folder, since a library is never used twice."""
