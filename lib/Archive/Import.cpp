@@ -5,6 +5,7 @@
 #include "Errors.h"
 #include "Globals.h"
 #include "GraphImporter.h"
+#include "Origins.h"
 
 #include "mlir/IR/Verifier.h"
 

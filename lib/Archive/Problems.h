@@ -3,19 +3,12 @@
 #ifndef INGOT_LIB_ARCHIVE_PROBLEMS_H
 #define INGOT_LIB_ARCHIVE_PROBLEMS_H
 
-#include "Json.h"
 #include "ingot/Support/Error.h"
 #include "ingot/Support/Origin.h"
 
 #include <map>
 
 namespace ingot::archive {
-
-/// Keeps a package's own folders and drops those of the machine that exported it.
-llvm::StringRef portablePath(llvm::StringRef path);
-
-/// Its strings point into the node.
-Origin readOrigin(Json node);
 
 class Problems {
 public:

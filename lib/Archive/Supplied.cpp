@@ -2,7 +2,7 @@
 
 #include "Errors.h"
 #include "Foreign.h"
-#include "Problems.h"
+#include "Origins.h"
 #include "Program.h"
 #include "ingot/Support/InputFile.h"
 #include "ingot/TensorFile/Safetensors.h"

@@ -55,8 +55,8 @@ endfunction()
 set(formulas lib/Archive/Formula.cpp
   lib/Symbolic/Bounds.cpp lib/Symbolic/Budget.cpp lib/Symbolic/Division.cpp lib/Symbolic/Expr.cpp)
 set(weights lib/Archive/Archive.cpp lib/Archive/Contents.cpp lib/Archive/JsonText.cpp)
-set(importer Binding Branches Calls DataSizes Description Float8 Globals Import Numbers Problems
-  Regions Stacks Values)
+set(importer Binding Branches Calls DataSizes Description Float8 Globals Import Numbers Origins
+  Problems Regions Values)
 list(TRANSFORM importer REPLACE ".+" "lib/Archive/\\0.cpp")
 
 add_library(IngotGraphMutator OBJECT GraphMutator.cpp)
