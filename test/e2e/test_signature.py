@@ -88,7 +88,7 @@ def test_guards_on_keys_that_python_escapes(check):
     def call(*sizes):
         return (dict(zip(("least", *keys), map(torch.randn, sizes), strict=True)),)
 
-    shapes = (dict.fromkeys(call(4, 5, 6, 7)[0], {0: Dim.DYNAMIC}),)
+    shapes = ({key: {0: Dim.DYNAMIC} for key in ("least", *keys)},)
     compiled = check(program, *call(4, 5, 6, 7), dynamic_shapes=shapes, also=[call(3, 9, 4, 5)])
     model = check.load(compiled)
     for sizes in (4, 3, 6, 7), (4, 5, 3, 7), (4, 5, 6, 3):

@@ -268,7 +268,7 @@ def test_a_hard_link_does_not_take_the_first_ones_weights(module, external, tmp_
     save_file(load_file(file_of(external)) | fresh(module, "gain"), file_of(link))
     (tmp_path / "alias.so").symlink_to(external)
     with ingot.load(external), ingot.load(tmp_path / "alias.so"):
-        with pytest.raises(ingot.InputError, match="already loaded as .*moved here"):
+        with pytest.raises(ingot.InputError, match=r"already loaded as .*moved here"):
             ingot.load(link)
         assert_agrees(ingot.load(link, weights=file_of(link)), module)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -72,7 +72,7 @@ def _cpu_ms(run: Run) -> float:
 
 
 def interleaved(
-    contenders: dict[str, Run], rounds: int, device: str, device_time: bool
+    contenders: Mapping[str, Run], rounds: int, device: str, device_time: bool
 ) -> dict[str, list[float]]:
     """Milliseconds per call in each round, after one round of warm-up.
 

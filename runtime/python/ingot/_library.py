@@ -75,7 +75,7 @@ def _require_own_folder(api: _abi.Api, path: str) -> None:
     found = (ctypes.c_char_p * 4)()  # A Dl_info, which begins with the file's name
     if not _loader.dladdr(ctypes.addressof(api), found):
         return
-    first = os.path.normpath(os.fsdecode(found[0]))
+    first = os.path.normpath(os.fsdecode(found[0] or path))
     if os.path.dirname(os.path.realpath(first)) != os.path.dirname(os.path.realpath(path)):
         raise InputError(
             f"{path} is already loaded as {first}, and would take its weights from that folder; "
