@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -33,22 +34,33 @@ def pytest_configure() -> None:
     from ingot._library import Library
 
     load, run = Library.__init__, Launcher.run
+    # By inode, which the hard link keeps from being reused. A call that repeats an earlier load's
+    # is then not copied to the host, which would break a capture on another thread.
+    recordings, lock = {}, threading.Lock()
 
-    def recording_load(library, path, *arguments, **options):
-        load(library, path, *arguments, **options)
+    def start_recording(path):
         folder = Path(tempfile.mkdtemp(dir=os.environ["INGOT_RECORDINGS"]))
         (folder / "library.so").hardlink_to(path)
         test = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
         (folder / "name").write_text(f"{test} {Path(path).name}")
-        library.recording, library.recorded = folder, set()
+        return folder, set()
+
+    def recording_load(library, path, *arguments, **options):
+        load(library, path, *arguments, **options)
+        inode = os.stat(path).st_ino
+        with lock:
+            if inode not in recordings:
+                recordings[inode] = start_recording(path)
+        library.recording, library.recorded = recordings[inode]
 
     def recording_run(launcher, framework, given):
         library = launcher.library
         shapes = launcher.name, *(tuple(tensor.shape) for tensor in given)
-        if shapes not in library.recorded and not torch.cuda.is_current_stream_capturing():
-            library.recorded.add(shapes)
-            call = launcher.name.decode(), [torch.as_tensor(x).detach().cpu() for x in given]
-            torch.save(call, library.recording / f"{len(library.recorded):04}.call")
+        with lock:
+            if shapes not in library.recorded and not torch.cuda.is_current_stream_capturing():
+                library.recorded.add(shapes)
+                call = launcher.name.decode(), [torch.as_tensor(x).detach().cpu() for x in given]
+                torch.save(call, library.recording / f"{len(library.recorded):04}.call")
         return run(launcher, framework, given)
 
     Library.__init__, Launcher.run = recording_load, recording_run
