@@ -44,7 +44,7 @@ def test_lazy_tuning_disturbs_nothing_and_can_be_replayed(check, tmp_path, monke
 
 
 def test_the_benchmark_checks_a_tuned_library(bench):
-    (row,) = bench("suite", "bert_b32", "--peers=eager", "--tune")["cases"]
+    (row,) = bench("gemm", "16384x3072x3072", "--tune")["cases"]
     assert row["right"]
     assert row["tuning_ms"].keys() == {"untuned", "tuned"}
 
