@@ -114,10 +114,35 @@ std::optional<LowDigits> splitLowDigits(Expr dividend, Expr divisor) {
   return std::nullopt;
 }
 
+/// The quotient of a size that was padded or cut to whole blocks, such as `n - n % 8`, where
+/// writing `x % m` as `x - m*(x // m)` shows the division to be exact.
+std::optional<Expr> divideWholeBlocks(Expr size, Expr divisor) {
+  if (size.hasVariables())
+    return std::nullopt;
+  Expr blocks = size;
+  for (const Term &term : size.terms()) {
+    const auto *found = llvm::find_if(term.factors, [](const Atom *factor) {
+      return factor->kind == Atom::Mod && factor->rhs.range().min > 0;
+    });
+    if (found == term.factors.end())
+      continue;
+    Expr x = (*found)->lhs, base = (*found)->rhs, high = floorDiv(x, base);
+    if (!canMultiply(base, high))
+      return std::nullopt;
+    Expr low = addScaled(x, base * high, -1), scale = without(term, *found);
+    if (!canMultiply(scale, low))
+      return std::nullopt;
+    blocks = addScaled(addScaled(blocks, term.expr(), -1), scale * low, 1);
+  }
+  return blocks == size ? std::nullopt : exactDiv(blocks, divisor);
+}
+
 Expr simplifyQuotient(Expr a, Expr b) {
   auto [whole, rest] = split(a, b);
   if (liesBelow(rest, b))
     return whole;
+  if (std::optional<Expr> blocks = divideWholeBlocks(a, b))
+    return *blocks;
   if (auto digits = splitLowDigits(rest, b))
     return whole + floorDiv(digits->parts.quotient, digits->cofactor);
   if (const Atom *inner = rest.asAtom(); inner && inner->kind == Atom::Mod)
@@ -136,6 +161,8 @@ Expr simplifyRemainder(Expr a, Expr b) {
   Expr rest = split(a, b).remainder;
   if (liesBelow(rest, b))
     return rest;
+  if (divideWholeBlocks(a, b))
+    return 0;
   if (auto digits = splitLowDigits(rest, b)) {
     auto [factor, cofactor, parts] = *digits;
     return addScaled(factor * mod(parts.quotient, cofactor), parts.remainder, 1);

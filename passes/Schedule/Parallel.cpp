@@ -60,13 +60,26 @@ struct RowSchedule {
   int64_t unrolled = 0; ///< If not 0, each thread keeps this many vectors in registers
 };
 
+/// Whether vectors would reduce their row again for each element, as they do where a lane is not
+/// known to lie within the row.
+bool vectorsRepeatReductions(Job &job, Expr columns, int64_t width) {
+  auto isReadAgain = [](ReduceOp reduce) {
+    return !llvm::all_of(reduce->getUsers(), llvm::IsaPred<kernel::YieldOp>);
+  };
+  Expr vectors = sym::floorDiv(columns, width);
+  Expr column = Expr::variable("vector", vectors) * width + Expr::variable("lane", width);
+  return vectors != 0 && sym::floorDiv(column, columns) != 0 &&
+         llvm::any_of(job.body().getOps<ReduceOp>(), isReadAgain);
+}
+
 RowSchedule scheduleRows(Job &job, Expr rows, Expr columns) {
   for (auto reduce : job.body().getOps<ReduceOp>())
     if (auto lanes = reduce->getAttrOfType<IntegerAttr>(kLanesAttribute);
         lanes && lanes.getInt() > 1)
       return {lanes.getInt()};
   if (!job.target.isGpu())
-    return {};
+    return vectorsRepeatReductions(job, columns, RowSchedule().width) ? RowSchedule{1}
+                                                                      : RowSchedule();
   RowSchedule schedule{widthDividing(columns, widthLimit(job))};
   auto vectors = static_cast<uint64_t>(std::max<int64_t>(estimate(columns) / schedule.width, 1));
   uint64_t each = estimate(rows) >= 1024 ? 3 : 1;

@@ -50,6 +50,17 @@ def test_a_dim_that_appears_only_in_derived_sizes(check):
     check(lambda x, y: x.sum() + y, ones(16), ones(6), dynamic_shapes=shapes, also=also)
 
 
+def test_a_size_padded_to_whole_blocks(check):
+    def program(x):
+        padded = F.pad(x, (0, 32 - x.shape[1] % 32))
+        return padded.view(3, padded.shape[1] // 32, -1).softmax(-1)
+
+    also = [(torch.randn(3, length),) for length in (33, 95, 300)]
+    compiled = check(program, torch.randn(3, 70), dynamic_shapes=({1: Dim.AUTO},), also=also)
+    (output,) = compiled.inspect()["entries"][0]["outputs"]
+    assert output["shape"][-1] == 32
+
+
 def test_sizes_scaled_by_a_decimal(check):
     def program(x):
         kept = x[..., : torch.sym_int(x.shape[-1] * 0.3)]

@@ -81,6 +81,22 @@ TEST_CASE("sizes cancel") {
   CHECK(isEqual(read("2*s"), read("s + s")) == 1);
 }
 
+TEST_CASE("a size of whole blocks divides exactly") {
+  CHECK(read("(n - n % 512) // 512").str() == "n // 512");
+  CHECK(read("(n - n % 512 + 512) // (n // 512 + 1)").str() == "512");
+  CHECK(read("(n + (7 - n % 7) % 7) % 7").str() == "0");
+  for (int64_t n = 0; n < 30; ++n) {
+    auto at = [&](const char *text) {
+      return read(text).evaluate([&](const Atom &leaf) { return leaf.name == "n" ? n : 4; });
+    };
+    CHECK(at("(n + (7 - n % 7) % 7) // 7") == (n + 6) / 7);
+    CHECK(at("(n - n % 6) // 3") == n / 6 * 2);
+    CHECK(at("(n - n % 6) // 4") == n / 6 * 6 / 4);
+    CHECK(at("(n*k{1..} - (n % k{1..})*k{1..}) // k{1..}") == n / 4 * 4);
+    CHECK(at("(n - n % k{1..} + 1) % k{1..}") == 1);
+  }
+}
+
 TEST_CASE("a vector's lanes pass through a division") {
   CHECK(read("(8*i{<96} + lane{<8}) // 64").str() == "i // 8");
   CHECK(read("(8*i{<96} + lane{<8}) % 64").str() == "lane + 8*(i % 8)");

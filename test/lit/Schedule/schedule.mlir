@@ -280,3 +280,20 @@ func.func @an_operands_view_is_its_layout(%x: !x, %w: !w) -> !y {
   %2 = prim.map neg %1 : (!y) -> !y
   return %2 : !y
 }
+
+// -----
+
+!x = !prim.tensor<[64, "(s1{1..} + 7) // (s1{1..} // s0{1..})"], f32>
+!rows = !prim.tensor<[64], f32>
+
+// One loop finds the maximum and one subtracts it, whatever can be proved about the columns.
+// CHECK-LABEL: func.func @a_row_is_reduced_once
+// CHECK: kernel.func
+// CHECK-COUNT-2: scf.for
+// CHECK-NOT: scf.for
+func.func @a_row_is_reduced_once(%x: !x) -> !x {
+  %0 = prim.reduce max %x : (!x) -> !rows
+  %1 = prim.view %0 <["d0{<64}"]> : (!rows) -> !x
+  %2 = prim.map sub %x, %1 : (!x, !x) -> !x
+  return %2 : !x
+}
