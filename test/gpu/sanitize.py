@@ -22,6 +22,13 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = "memcheck", "racecheck", "synccheck"
 LIBRARY_TIMEOUT_S = 900
+REPLAY_VARIABLES = {
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    # NCCL stays on this machine, as it does in the tests, and starts slowly under a tool.
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "INGOT_TIMEOUT": str(LIBRARY_TIMEOUT_S),
+}
 
 
 # ---- Recording ----
@@ -110,7 +117,7 @@ def sanitize(tool: str, folder: Path, worker: int) -> bool:
     command += ["--report-api-errors", "no", "--kernel-name-exclude", "kns=nccl"]
     command += ["--require-cuda-init", "no"]
     command += ["--show-backtrace", "device", sys.executable, __file__, "--replay", tool, folder]
-    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    environment = {**os.environ, **REPLAY_VARIABLES}
     clean, before = True, None
     with open(folder / f"{tool}-{worker}.log", "a") as log:
         while (waiting := waiting_for(tool, folder)) and waiting != before:
